@@ -1,0 +1,128 @@
+//! Reads one BAM or SAM file, known by its content.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader},
+    num::NonZero,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use noodles_bgzf as bgzf;
+use noodles_sam::{
+    self as sam,
+    alignment::io::Write as _,
+    header::record::value::{Map, map::ReferenceSequence},
+};
+
+use super::{
+    header::{Header, invalid, read_block},
+    record::Record,
+};
+use crate::{
+    error::{AtPath, Error, Result},
+    text::{self, Text},
+};
+
+/// The empty block that ends every whole BAM.
+const END_MARKER: &[u8; 28] =
+    b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x06\0BC\x02\0\x1b\0\x03\0\0\0\0\0\0\0\0\0";
+
+pub struct AlignmentFile {
+    pub path: PathBuf,
+    pub header: Header,
+    stream: Text,
+    /// For SAM, the references in the form that noodles' encoder wants.
+    sam_header: Option<sam::Header>,
+}
+
+impl AlignmentFile {
+    pub fn open(path: &Path, threads: usize) -> Result<Self> {
+        let mut stream = text::open(path)?;
+        let start = stream.fill_buf().at(path)?;
+        let (header, sam_header) = if start.starts_with(b"BAM\x01") {
+            stream = open_bgzf(path, threads)?;
+            (Header::read(&mut stream).at(path)?, None)
+        } else if start.starts_with(b"CRAM") {
+            let remedy = "convert it with: samtools view -b -T REFERENCE.fa -o reads.bam FILE";
+            return Err(Error::at(path, format!("CRAM is not read; {remedy}")));
+        } else if is_sam(start) {
+            let header = read_sam_header(&mut stream).at(path)?;
+            let references = for_encoder(&header);
+            (header, Some(references))
+        } else {
+            return Err(Error::at(path, "not a BAM or SAM file; give the basecaller's BAM"));
+        };
+        Ok(Self { path: path.to_owned(), header, stream, sam_header })
+    }
+
+    pub fn next_record(&mut self) -> Result<Option<Record>> {
+        let Some(bytes) = self.next_bytes().at(&self.path)? else { return Ok(None) };
+        let record = Record::new(bytes);
+        record.map(Some).ok_or_else(|| Error::damaged(&self.path, "a record is malformed"))
+    }
+
+    fn next_bytes(&mut self) -> io::Result<Option<Vec<u8>>> {
+        while !self.stream.fill_buf()?.is_empty() {
+            let Some(header) = &self.sam_header else {
+                return read_block(&mut self.stream).map(Some);
+            };
+            let mut line = Vec::new();
+            self.stream.read_until(b'\n', &mut line)?;
+            if !line.trim_ascii().is_empty() {
+                return encode_sam(line.trim_ascii_end(), header).map(Some);
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn open_bgzf(path: &Path, threads: usize) -> Result<Text> {
+    let file = File::open(path).at(path)?;
+    let mut end = [0; END_MARKER.len()];
+    let offset = file.metadata().at(path)?.len().saturating_sub(end.len() as u64);
+    file.read_exact_at(&mut end, offset).at(path)?;
+    if &end != END_MARKER {
+        return Err(Error::damaged(path, "the BAM has no end marker"));
+    }
+    let file = BufReader::with_capacity(1 << 20, file);
+    Ok(match NonZero::new(threads).filter(|threads| threads.get() > 1) {
+        Some(threads) => Box::new(bgzf::io::MultithreadedReader::with_worker_count(threads, file)),
+        None => Box::new(bgzf::io::Reader::new(file)),
+    })
+}
+
+fn is_sam(start: &[u8]) -> bool {
+    let mut fields = start.split(|&byte| byte == b'\t');
+    let first = fields.next().unwrap_or_default();
+    let is_header = first.len() == 3 && first[0] == b'@';
+    let has_flag = fields.next().is_some_and(|flag| flag.iter().all(u8::is_ascii_digit));
+    is_header || (has_flag && fields.count() >= 4 && first.iter().all(u8::is_ascii_graphic))
+}
+
+fn read_sam_header(stream: &mut Text) -> io::Result<Header> {
+    let mut text = Vec::new();
+    while stream.fill_buf()?.starts_with(b"@") {
+        stream.read_until(b'\n', &mut text)?;
+    }
+    Header::from_sam(String::from_utf8_lossy(&text).replace('\r', ""))
+}
+
+fn for_encoder(header: &Header) -> sam::Header {
+    let references = header.references.iter().map(|(name, length)| {
+        let length = NonZero::new(*length as usize).unwrap_or(NonZero::<usize>::MIN);
+        (name.as_str().into(), Map::<ReferenceSequence>::new(length))
+    });
+    sam::Header::builder().set_reference_sequences(references.collect()).build()
+}
+
+fn encode_sam(line: &[u8], header: &sam::Header) -> io::Result<Vec<u8>> {
+    if memchr::memchr_iter(b'\t', line).count() < 10 || !line.is_ascii() {
+        return Err(invalid("a SAM line lacks fields, or is not ASCII"));
+    }
+    let mut record = sam::Record::default();
+    sam::io::Reader::new(line).read_record(&mut record)?;
+    let mut writer = noodles_bam::io::Writer::from(Vec::new());
+    writer.write_alignment_record(header, &record)?;
+    read_block(&mut writer.get_ref().as_slice())
+}

@@ -1,0 +1,8 @@
+//! BAM and SAM files, as raw records: predict must hand every byte back unchanged.
+
+pub mod file;
+pub mod header;
+pub mod record;
+pub mod source;
+pub mod tags;
+pub mod writer;

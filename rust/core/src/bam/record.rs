@@ -1,0 +1,147 @@
+//! One BAM record.
+
+use std::ops::Range;
+
+use noodles_bam::RecordRef;
+use noodles_sam::alignment::record::{
+    Flags,
+    cigar::{Op, op::Kind},
+};
+
+use super::tags::{Integers, Tag, Tags};
+use crate::bases::UNKNOWN;
+
+const FIXED_BYTES: usize = 32;
+/// Base codes of BAM's 4-bit letters, `=ACMGRSVTWYHKDBN`.
+const CODES: [u8; 16] = [4, 0, 1, 4, 2, 4, 4, 4, 3, 4, 4, 4, 4, 4, 4, UNKNOWN];
+
+/// A record's bytes, with every length checked, so that no accessor can overrun them.
+pub struct Record {
+    bytes: Vec<u8>,
+    tags_start: usize,
+    /// Its place among the records of the user's files, from 0.
+    pub ordinal: u64,
+}
+
+impl Record {
+    pub fn new(bytes: Vec<u8>) -> Option<Self> {
+        let fixed = bytes.first_chunk::<FIXED_BYTES>()?;
+        let name = usize::from(fixed[8]);
+        let ops = usize::from(u16::from_le_bytes([fixed[12], fixed[13]]));
+        let bases = u32::from_le_bytes([fixed[16], fixed[17], fixed[18], fixed[19]]) as usize;
+        let tags_start = FIXED_BYTES + name + 4 * ops + bases.div_ceil(2) + bases;
+        let mut tags = Tags(bytes.get(tags_start..)?);
+        tags.by_ref().for_each(drop);
+        let whole = name > 0 && tags.0.is_empty() && bytes[FIXED_BYTES..][..name - 1].is_ascii();
+        whole.then_some(Self { bytes, tags_start, ordinal: 0 })
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn view(&self) -> RecordRef<'_> {
+        RecordRef::new(&self.bytes).expect("`new` checked the length")
+    }
+
+    pub fn name(&self) -> &[u8] {
+        &self.bytes[FIXED_BYTES..][..usize::from(self.bytes[8]) - 1]
+    }
+
+    /// The name under which the POD5 holds this read's signal.
+    pub fn parent(&self) -> &[u8] {
+        self.text(b"pi").unwrap_or(self.name())
+    }
+
+    pub fn flags(&self) -> Flags {
+        self.view().flags()
+    }
+
+    pub fn is_reverse(&self) -> bool {
+        self.flags().is_reverse_complemented()
+    }
+
+    pub fn mapping_quality(&self) -> u8 {
+        self.bytes[9]
+    }
+
+    /// Reference id and first position (from 0) of a mapped record.
+    pub fn placement(&self) -> Option<(usize, u64)> {
+        let view = self.view();
+        let place = (view.reference_sequence_id()?.ok()?, view.alignment_start()?.ok()?);
+        (!self.flags().is_unmapped()).then_some((place.0, place.1.get() as u64 - 1))
+    }
+
+    /// Reference id and the positions from the first aligned one to the last.
+    pub fn span(&self) -> Option<(usize, Range<u64>)> {
+        let (reference, start) = self.placement()?;
+        let length = count(&self.cigar().unwrap_or_default(), Kind::consumes_reference) as u64;
+        Some((reference, start..start + length.max(1)))
+    }
+
+    pub fn cigar(&self) -> Option<Vec<Op>> {
+        self.view().cigar().iter().collect::<Result<_, _>>().ok()
+    }
+
+    /// SEQ as base codes.
+    pub fn sequence(&self) -> Vec<u8> {
+        let packed = self.view().sequence();
+        let unpack = |&byte: &u8| [CODES[usize::from(byte >> 4)], CODES[usize::from(byte & 15)]];
+        let mut codes = packed.as_bytes().iter().map(unpack).collect::<Vec<_>>().into_flattened();
+        codes.truncate(packed.len());
+        codes
+    }
+
+    /// Phred scores, or none where QUAL is `*`.
+    pub fn qualities(&self) -> &[u8] {
+        self.view().quality_scores().as_bytes()
+    }
+
+    pub fn tags(&self) -> Tags<'_> {
+        Tags(&self.bytes[self.tags_start..])
+    }
+
+    fn named(&self, name: &[u8; 2]) -> impl Iterator<Item = Tag<'_>> {
+        let name = *name;
+        self.tags().filter(move |tag| tag.name() == name)
+    }
+
+    pub fn integer(&self, name: &[u8; 2]) -> Option<i64> {
+        self.named(name).find_map(Tag::integer)
+    }
+
+    pub fn text(&self, name: &[u8; 2]) -> Option<&[u8]> {
+        self.named(name).find_map(Tag::text)
+    }
+
+    pub fn array(&self, name: &[u8; 2]) -> Option<Integers<'_>> {
+        self.named(name).find_map(Tag::array)
+    }
+
+    /// Drops the tags that `is_replaced` picks and appends `new`, which holds whole tags.
+    pub fn replace_tags(&mut self, is_replaced: impl Fn(Tag) -> bool, new: &[u8]) {
+        if self.tags().any(&is_replaced) {
+            let kept: Vec<_> = self.tags().filter(|&tag| !is_replaced(tag)).map(|t| t.0).collect();
+            let kept = kept.concat();
+            self.bytes.truncate(self.tags_start);
+            self.bytes.extend(kept);
+        }
+        self.bytes.extend(new);
+    }
+
+    /// Renumbers this record's reference and its mate's. None if either is not in `new_ids`.
+    pub fn renumber_references(&mut self, new_ids: &[usize]) -> Option<()> {
+        for offset in [0, 20] {
+            let field = self.bytes[offset..].first_chunk_mut::<4>()?;
+            if let Ok(id) = usize::try_from(i32::from_le_bytes(*field)) {
+                *field = (*new_ids.get(id)? as u32).to_le_bytes();
+            }
+        }
+        Some(())
+    }
+}
+
+/// The summed length of the operations of some kinds.
+pub fn count(cigar: &[Op], is_counted: impl Fn(&Kind) -> bool) -> usize {
+    cigar.iter().filter(|op| is_counted(&op.kind())).map(|op| op.len()).sum()
+}

@@ -1,0 +1,243 @@
+//! Cuts a planned read's chunks out of its signal.
+
+use std::ops::Range;
+
+use half::{f16, slice::HalfFloatSliceExt};
+
+use crate::{
+    bases::UNKNOWN,
+    fate::Fate,
+    features::{Base, DWELL_FLANK, MappedRead},
+    plan::{Plan, Site},
+    pod5::index::Read,
+    signal::{
+        levels::or_zero,
+        normalise::{self, Scaling},
+        refine::{Refiner, Stretch},
+    },
+    spec::{CONTEXT, ChunkSpec, Justify, KMER_FLANK, Molecule, Normalisation},
+};
+
+/// Bases refined beyond those that a chunk uses, so that the fixed ends hardly reach it.
+const REFINE_MARGIN: usize = 10;
+
+/// The tensors of some chunks, one after another.
+#[derive(Default)]
+pub struct Tensors {
+    /// Channel by sample. Half precision, so that predict sees what the corpus stores.
+    pub signal: Vec<f16>,
+    /// Channel by base.
+    pub features: Vec<f32>,
+    pub kmer: Vec<u8>,
+    /// For each chunk, one more bound than `map_bases`.
+    pub map: Vec<u16>,
+    /// For each chunk, `map_bases` and the context on both sides.
+    pub context: Vec<u8>,
+    pub map_bases: Vec<u32>,
+    /// The focus base's index in the map, and the focus sample's in the window.
+    pub focus: Vec<u32>,
+}
+
+/// A read's bases and their mean levels, by which the pairing of signal and sequence is judged.
+pub struct Profile {
+    pub bases: Vec<u8>,
+    pub levels: Vec<f32>,
+}
+
+pub struct Cutter {
+    pub spec: ChunkSpec,
+    refiner: Refiner,
+}
+
+/// The samples that fill a window: `length` of them from `start`, which may lie outside the read.
+struct Window {
+    start: isize,
+    length: usize,
+    focus: usize,
+    bases: Range<usize>,
+}
+
+impl Cutter {
+    pub fn new(spec: ChunkSpec) -> Self {
+        Self { refiner: Refiner::new(spec.refine_band, spec.refine_penalty), spec }
+    }
+
+    /// Appends the read's chunks to `out`; nothing if it fails. `signal` is in time order.
+    pub fn cut(
+        &self,
+        plan: &Plan,
+        source: &Read,
+        mut signal: Vec<i16>,
+        wants_profile: bool,
+        out: &mut Tensors,
+    ) -> Result<Option<Profile>, Fate> {
+        let (spec, track) = (&self.spec, &plan.track);
+        if spec.molecule == Molecule::Rna {
+            signal.reverse();
+        }
+        if spec.normalisation == Normalisation::Quantile {
+            normalise::clip_outliers(&mut signal);
+        }
+        let bounds = track.bounds();
+        let expected = spec.levels.as_ref().map_or(Vec::new(), |t| t.expected(&track.bases));
+        let needs_fit = spec.refine || spec.normalisation == Normalisation::Levels;
+        let fit = needs_fit.then(|| normalise::fit_levels(&signal, &bounds, &expected)).flatten();
+        let scaling = self.scaling(&signal, source, fit).ok_or(Fate::Unscalable)?;
+        let read =
+            MappedRead { track, signal: &signal, scaling, bounds: &bounds, expected: &expected };
+        if spec.refine {
+            self.push_refined(&read, &plan.sites, fit.ok_or(Fate::Unscalable)?, out)?;
+        } else {
+            plan.sites.iter().for_each(|site| self.push_chunk(&read, site.base, out));
+        }
+        let level = |base| Base::new(&read, base).level();
+        let levels = || (0..track.bases.len()).map(level).collect();
+        Ok(wants_profile.then(|| Profile { bases: track.bases.clone(), levels: levels() }))
+    }
+
+    fn scaling(&self, signal: &[i16], source: &Read, fit: Option<Scaling>) -> Option<Scaling> {
+        match self.spec.normalisation {
+            Normalisation::Levels => fit,
+            Normalisation::MedianMad | Normalisation::Quantile => normalise::median_mad(signal),
+            Normalisation::Zscore => normalise::zscore(signal),
+            Normalisation::Pa => {
+                let in_raw_units = |picoamps| f64::from(picoamps) / f64::from(source.scale);
+                let centre = in_raw_units(self.spec.pa_shift) - f64::from(source.offset);
+                Scaling::new(centre, in_raw_units(self.spec.pa_scale))
+            }
+        }
+    }
+
+    /// Refines around each site on its own, so that a chunk does not depend on the other sites.
+    fn push_refined(
+        &self,
+        read: &MappedRead,
+        sites: &[Site],
+        scaling: Scaling,
+        out: &mut Tensors,
+    ) -> Result<(), Fate> {
+        let has_room = |at: &Range<usize>| read.bounds[at.end] - read.bounds[at.start] >= at.len();
+        let all = read.track.bases.len();
+        if !has_room(&(0..all)) {
+            return Err(Fate::Unscalable);
+        }
+        let widen = |at: Range<usize>| {
+            at.start.saturating_sub(REFINE_MARGIN)..(at.end + REFINE_MARGIN).min(all)
+        };
+        let mut refined = read.bounds.to_vec();
+        for site in sites {
+            let mut bases = widen(self.bases_used(read.bounds, site.base));
+            while !has_room(&bases) {
+                bases = widen(bases);
+            }
+            let ends = bases.start..=bases.end;
+            let (expected, bounds) = (&read.expected[bases], &mut refined[ends.clone()]);
+            self.refiner.refine(Stretch { signal: read.signal, scaling, expected, bounds });
+            self.push_chunk(&MappedRead { bounds: &refined, ..*read }, site.base, out);
+            refined[ends.clone()].copy_from_slice(&read.bounds[ends]);
+        }
+        Ok(())
+    }
+
+    fn bases_used(&self, bounds: &[usize], base: usize) -> Range<usize> {
+        let (before, after) = self.spec.feature_bases;
+        let in_window = self.window(bounds, base).bases;
+        let first = in_window.start.min(base.saturating_sub(before + DWELL_FLANK));
+        first..in_window.end.max(base + after + DWELL_FLANK + 1)
+    }
+
+    fn window(&self, bounds: &[usize], base: usize) -> Window {
+        let focus = match self.spec.justify {
+            Justify::Start => bounds[base],
+            Justify::Middle => (bounds[base] + bounds[base + 1]) / 2,
+            Justify::End => bounds[base + 1],
+        };
+        let all = bounds.len() - 1;
+        if let Some((before, after)) = self.spec.window_bases {
+            let bases = base.saturating_sub(before)..(base + after + 1).min(all);
+            let (start, end) = (bounds[bases.start], bounds[bases.end]);
+            return Window { start: start as isize, length: (end - start).max(1), focus, bases };
+        }
+        let start = focus as isize - self.spec.window.0 as isize;
+        let first = bounds[1..].partition_point(|&end| end as isize <= start);
+        let last = bounds[..all].partition_point(|&begin| begin < focus + self.spec.window.1);
+        Window { start, length: self.spec.samples(), focus, bases: first..last }
+    }
+
+    fn push_chunk(&self, read: &MappedRead, base: usize, out: &mut Tensors) {
+        let (window, width) = (self.window(read.bounds, base), self.spec.samples());
+        let column = |sample: usize| {
+            let offset = (sample as isize - window.start).clamp(0, window.length as isize) as usize;
+            if window.length == width { offset } else { offset * width / window.length }
+        };
+        let first_bound = out.map.len();
+        let bounds = &read.bounds[window.bases.start..=window.bases.end];
+        out.map.extend(bounds.iter().map(|&bound| column(bound) as u16));
+        out.map_bases.push(window.bases.len() as u32);
+        out.focus.extend([(base - window.bases.start) as u32, column(window.focus) as u32]);
+        push_bases(&read.track.bases, window.bases.clone(), CONTEXT, &mut out.context);
+        push_bases(&read.track.bases, base..base + 1, KMER_FLANK, &mut out.kmer);
+
+        let mut values = window_samples(read, &window, width);
+        push_halves(&values, &mut out.signal);
+        if self.spec.signal_residual {
+            subtract_levels(&mut values, &out.map[first_bound..], &read.expected[window.bases]);
+            push_halves(&values, &mut out.signal);
+        }
+        self.push_features(read, base, &mut out.features);
+    }
+
+    /// Bases beyond the read's ends keep 0 in every channel.
+    fn push_features(&self, read: &MappedRead, focus: usize, out: &mut Vec<f32>) {
+        let (before, after) = self.spec.feature_bases;
+        let (start, span) = (out.len(), before + 1 + after);
+        out.resize(start + self.spec.channels.len() * span, 0.0);
+        for index in focus.saturating_sub(before)..(focus + after + 1).min(read.track.bases.len()) {
+            let base = Base::new(read, index);
+            for (row, &channel) in self.spec.channels.iter().enumerate() {
+                out[start + row * span + index + before - focus] = base.value(channel);
+            }
+        }
+    }
+}
+
+/// Normalised samples, 0 beyond the read, resampled linearly where the window must be fitted.
+fn window_samples(read: &MappedRead, window: &Window, width: usize) -> Vec<f32> {
+    let mut values = vec![0.0; window.length];
+    let inside = read.signal.get(window.start.max(0) as usize..).unwrap_or_default();
+    for (value, &raw) in values[(-window.start).max(0) as usize..].iter_mut().zip(inside) {
+        *value = read.scaling.apply(raw.into()).clamp(f16::MIN.into(), f16::MAX.into());
+    }
+    if window.length == width {
+        return values;
+    }
+    let (step, last) = (window.length as f64 / width as f64, (window.length - 1) as f64);
+    let interpolate = |column: usize| {
+        let at = ((column as f64 + 0.5) * step - 0.5).clamp(0.0, last);
+        let (low, high) = (values[at as usize], values[at.ceil() as usize]);
+        low + (high - low) * at.fract() as f32
+    };
+    (0..width).map(interpolate).collect()
+}
+
+/// Leaves 0 where a sample has no base, or its base no level.
+fn subtract_levels(values: &mut [f32], map: &[u16], expected: &[f32]) {
+    values[..usize::from(map[0])].fill(0.0);
+    values[usize::from(map[expected.len()])..].fill(0.0);
+    for (ends, level) in map.windows(2).zip(expected) {
+        for value in &mut values[usize::from(ends[0])..usize::from(ends[1])] {
+            *value = or_zero(*value - level);
+        }
+    }
+}
+
+fn push_halves(values: &[f32], out: &mut Vec<f16>) {
+    let start = out.len();
+    out.resize(start + values.len(), f16::ZERO);
+    out[start..].convert_from_f32_slice(values);
+}
+
+fn push_bases(bases: &[u8], span: Range<usize>, flank: usize, out: &mut Vec<u8>) {
+    let base = |shifted: usize| bases.get(shifted.checked_sub(flank)?).copied();
+    out.extend((span.start..span.end + 2 * flank).map(|shifted| base(shifted).unwrap_or(UNKNOWN)));
+}

@@ -1,0 +1,157 @@
+//! The second pass: plans and their signal become chunks.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::{Progress, batch::Batch};
+use crate::{
+    chunk::Cutter,
+    error::{Error, Result},
+    fate::{Fate, Ledger},
+    plan::Plan,
+    pod5::{
+        index::Index,
+        sweep::{self, SignalRow, Sweep},
+    },
+    spill::Sorted,
+};
+
+/// The POD5 data read, and the chunk data made, in one step.
+const STEP_BYTES: u64 = 16 << 20;
+/// Pieces that a step is cut into for each thread, so that they finish together.
+const PIECES_PER_THREAD: usize = 16;
+
+/// A record's encoded plans, with its signal.
+struct Loaded {
+    position: u32,
+    plans: Vec<u8>,
+    rows: Vec<SignalRow>,
+    wants_profile: bool,
+}
+
+/// The chunks, and each read's name and fate, for one recipe.
+type Outcome = (Batch, Vec<(Vec<u8>, Fate)>);
+
+pub struct Cutting {
+    index: Arc<Index>,
+    cutters: Vec<Cutter>,
+    loader: Loader,
+    /// Loaded during the previous step, while the reads before them were cut.
+    waiting: Vec<Loaded>,
+}
+
+struct Loader {
+    plans: Option<Sorted>,
+    sweep: Sweep,
+    /// The size of the largest recipe's chunk, which limits the sites in a step.
+    chunk_bytes: u64,
+    profile_bases: usize,
+}
+
+impl Cutting {
+    pub fn new(index: Arc<Index>, cutters: Vec<Cutter>, profile_bases: usize) -> Self {
+        let chunk_bytes = cutters.iter().map(|cutter| cutter.spec.chunk_bytes()).max().unwrap_or(0);
+        let loader =
+            Loader { plans: None, sweep: Sweep::new(index.clone()), chunk_bytes, profile_bases };
+        Self { index, cutters, loader, waiting: Vec::new() }
+    }
+
+    pub fn start(&mut self, plans: Sorted) {
+        self.loader.plans = Some(plans);
+    }
+
+    pub fn step(
+        &mut self,
+        ledgers: &mut [Ledger],
+        progress: &mut Progress,
+    ) -> Result<Option<Vec<Batch>>> {
+        let mut current = std::mem::take(&mut self.waiting);
+        if current.is_empty() {
+            current = self.loader.load_some()?;
+        }
+        if current.is_empty() {
+            return Ok(None);
+        }
+        let size = current.len().div_ceil(PIECES_PER_THREAD * rayon::current_num_threads());
+        let cut = |piece| cut_piece(piece, &self.cutters, &self.index);
+        let (next, pieces): (_, Vec<_>) = rayon::join(
+            || self.loader.load_some(),
+            || current.par_chunks(size).with_max_len(1).map(cut).collect(),
+        );
+        let mut parts: Vec<Vec<Batch>> = self.cutters.iter().map(|_| Vec::new()).collect();
+        for piece in pieces {
+            for (recipe, (batch, fates)) in piece?.into_iter().enumerate() {
+                fates.iter().try_for_each(|(name, fate)| ledgers[recipe].record(name, *fate))?;
+                parts[recipe].push(batch);
+            }
+        }
+        self.waiting = next?;
+        progress.cut += current.len() as u64;
+        progress.traffic = self.loader.sweep.traffic();
+        Ok(Some(parts.into_iter().map(Batch::concat).collect()))
+    }
+}
+
+impl Loader {
+    fn load_some(&mut self) -> Result<Vec<Loaded>> {
+        let Some(plans) = &mut self.plans else { return Ok(Vec::new()) };
+        let (mut loaded, mut made) = (Vec::new(), 0);
+        let limit = self.sweep.traffic().bytes + STEP_BYTES;
+        while self.sweep.traffic().bytes < limit && made < STEP_BYTES {
+            let Some((position, plans)) = plans.pop()? else { break };
+            let size = Size::of(&plans);
+            made += size.sites * self.chunk_bytes + plans.len() as u64;
+            let wants_profile = self.profile_bases > 0;
+            self.profile_bases = self.profile_bases.saturating_sub(size.bases);
+            loaded.push(Loaded {
+                position,
+                rows: self.sweep.rows(position)?,
+                plans,
+                wants_profile,
+            });
+        }
+        Ok(loaded)
+    }
+}
+
+/// Leads a record's encoded plans, so that a step can be sized without decoding them.
+#[derive(serde::Deserialize, serde::Serialize)]
+pub struct Size {
+    sites: u64,
+    bases: usize,
+}
+
+impl Size {
+    fn of(encoded: &[u8]) -> Self {
+        postcard::from_bytes(encoded).expect("`encode` wrote it")
+    }
+}
+
+pub fn encode(plans: &[Option<Plan>]) -> Vec<u8> {
+    let size = Size {
+        sites: plans.iter().flatten().map(|plan| plan.sites.len() as u64).sum(),
+        bases: plans.iter().flatten().map(|plan| plan.track.bases.len()).max().unwrap_or(0),
+    };
+    let capacity = 5 * size.bases + 16 * size.sites as usize + 64;
+    postcard::to_extend(&(size, plans), Vec::with_capacity(capacity)).expect("plans are plain data")
+}
+
+fn cut_piece(piece: &[Loaded], cutters: &[Cutter], index: &Index) -> Result<Vec<Outcome>> {
+    let mut outcomes: Vec<Outcome> = cutters.iter().map(|_| Outcome::default()).collect();
+    for loaded in piece {
+        let (_, plans): (Size, Vec<Option<Plan>>) =
+            postcard::from_bytes(&loaded.plans).expect("`encode` wrote it");
+        let read = &index.reads[loaded.position as usize];
+        let damaged = || Error::damaged(&index.paths[read.file as usize], "its signal is corrupt");
+        for ((plan, cutter), (batch, fates)) in plans.into_iter().zip(cutters).zip(&mut outcomes) {
+            let Some(plan) = plan else { continue };
+            let wanted = plan.trimmed.start as usize..plan.trimmed.end as usize;
+            let signal = sweep::decode(&loaded.rows, wanted).ok_or_else(damaged)?;
+            let cut = cutter.cut(&plan, read, signal, loaded.wants_profile, &mut batch.tensors);
+            let fate = cut.map(|profile| batch.describe(&plan, read, profile)).err();
+            fates.push((plan.name, fate.unwrap_or(Fate::Extracted)));
+        }
+    }
+    Ok(outcomes)
+}

@@ -1,0 +1,159 @@
+//! The one path from POD5 and BAM to chunks, for prepare and predict alike.
+
+pub mod batch;
+mod cutting;
+mod planning;
+
+use std::{path::PathBuf, sync::Arc};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use serde::{Deserialize, Serialize};
+
+use self::{batch::Batch, cutting::Cutting, planning::Planning};
+use crate::{
+    bam::{header::Header, source::Source},
+    chunk::Cutter,
+    error::{Error, Result},
+    fate::Ledger,
+    plan::Planner,
+    pod5::{container::Traffic, index::Index},
+    reference::{Ambiguities, Reference, fasta::Fasta},
+    sites::{SiteFinder, Sites},
+    spec::{Anchor, ChunkSpec},
+    triage::{Filter, Triage},
+};
+
+/// A sample's records, and which of them to use.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Records {
+    pub bam: Vec<PathBuf>,
+    pub moves_bam: Vec<PathBuf>,
+    pub filter: Filter,
+    /// A folder for temporary files, which never get a name in it.
+    pub scratch: PathBuf,
+    pub threads: usize,
+}
+
+impl Records {
+    pub fn open(&self) -> Result<Source> {
+        Source::open(&self.bam, self.threads)?.with_moves_from(&self.moves_bam, &self.scratch)
+    }
+}
+
+/// One way to cut the reads. Several share a pass over the files.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Recipe {
+    pub spec: ChunkSpec,
+    /// With none, every read gives a profile and no chunks.
+    pub sites: Option<Sites>,
+    pub ambiguities: Ambiguities,
+    pub fate_listing: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Request {
+    pub records: Records,
+    pub reference: Option<PathBuf>,
+    pub recipes: Vec<Recipe>,
+    /// Reads only this many records.
+    pub max_records: Option<u64>,
+    /// Plans only about this many reads, the first in POD5 order. Fates are then incomplete.
+    pub max_reads: Option<usize>,
+    /// Profiles the first reads, until they hold this many bases.
+    pub profile_bases: usize,
+}
+
+#[derive(Clone, Default, Serialize)]
+pub struct Progress {
+    pub records: u64,
+    pub records_with_moves: u64,
+    pub read_groups: std::collections::BTreeSet<String>,
+    /// Records that have a plan, and those of them that have been cut.
+    pub planned: u64,
+    pub cut: u64,
+    pub traffic: Traffic,
+    /// For each recipe, the count of each fate so far.
+    pub fates: Vec<Vec<u64>>,
+}
+
+pub struct Extractor {
+    pub header: Header,
+    pool: ThreadPool,
+    planning: Option<Planning>,
+    cutting: Cutting,
+    fasta: Option<Arc<Fasta>>,
+    ledgers: Vec<Ledger>,
+    progress: Progress,
+}
+
+impl Extractor {
+    pub fn new(index: Arc<Index>, request: Request) -> Result<Self> {
+        let records = request.records;
+        let source = records.open()?;
+        let header = source.header.clone();
+        let open = |path: PathBuf| Fasta::open(&path, &header, &records.scratch).map(Arc::new);
+        let fasta = request.reference.map(open).transpose()?;
+        let (mut planners, mut cutters, mut ledgers) = (Vec::new(), Vec::new(), Vec::new());
+        for Recipe { spec, sites, ambiguities, fate_listing } in request.recipes {
+            let from_md = || Reference::Md { bam: records.bam[0].clone(), ambiguities };
+            planners.push(Planner {
+                header: header.clone(),
+                reference: fasta.clone().map_or_else(from_md, Reference::Fasta),
+                sites: sites.map(|sites| SiteFinder::new(sites, &header)).transpose()?,
+                anchor: spec.anchor,
+                molecule: spec.molecule,
+            });
+            cutters.push(Cutter::new(spec));
+            ledgers.push(Ledger::new(fate_listing.as_deref())?);
+        }
+        let needs_alignment = planners.iter().all(|planner| planner.anchor == Anchor::Reference);
+        let triage = Triage::new(records.filter, &header, needs_alignment)?;
+        let planning = Planning::new(index.clone(), source, triage, planners, &records.scratch)?
+            .limited(request.max_records, request.max_reads);
+        let pool = ThreadPoolBuilder::new().num_threads(records.threads).build();
+        Ok(Self {
+            header,
+            pool: pool.map_err(|error| Error(format!("{error}; ask for fewer threads")))?,
+            planning: Some(planning),
+            cutting: Cutting::new(index, cutters, request.profile_bases),
+            fasta,
+            ledgers,
+            progress: Progress::default(),
+        })
+    }
+
+    /// Plans some more records, so that the caller can show progress. False once all are planned.
+    pub fn plan_some(&mut self) -> Result<bool> {
+        let Some(mut planning) = self.planning.take() else { return Ok(false) };
+        if self.pool.install(|| planning.step(&mut self.ledgers, &mut self.progress))? {
+            self.planning = Some(planning);
+        } else {
+            self.cutting.start(planning.finish()?);
+        }
+        Ok(self.planning.is_some())
+    }
+
+    /// The next chunks of each recipe, in POD5 order, whatever the number of threads.
+    pub fn next_batches(&mut self) -> Result<Option<Vec<Batch>>> {
+        while self.plan_some()? {}
+        let step = || self.cutting.step(&mut self.ledgers, &mut self.progress);
+        let batches = self.pool.install(step)?;
+        if batches.is_none() {
+            self.ledgers.iter_mut().try_for_each(Ledger::flush)?;
+        }
+        Ok(batches)
+    }
+
+    pub fn progress(&self) -> Progress {
+        let fates = self.ledgers.iter().map(|ledger| ledger.counts.to_vec()).collect();
+        Progress { fates, ..self.progress.clone() }
+    }
+
+    /// Checks the whole FASTA against the header, and returns its ambiguous bases.
+    pub fn ambiguities(&self) -> Result<Option<Ambiguities>> {
+        self.fasta.as_ref().map(|fasta| fasta.finish()).transpose()
+    }
+}

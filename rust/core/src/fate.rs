@@ -1,0 +1,71 @@
+//! What became of each BAM record.
+
+use std::{
+    fs::File,
+    io::{BufWriter, Write},
+    path::{Path, PathBuf},
+};
+
+use crate::error::{AtPath, Result};
+
+macro_rules! fates {
+    ($($variant:ident $name:literal $group:literal $meaning:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Fate { $(#[doc = $meaning] $variant),* }
+
+        /// Name, group and meaning of every fate, in the order in which they apply.
+        pub const FATES: &[(&str, &str, &str)] = &[$(($name, $group, $meaning)),*];
+    };
+}
+
+fates! {
+    Secondary "secondary" "left_out" "a secondary alignment";
+    Supplementary "supplementary" "left_out" "a supplementary alignment";
+    Duplex "duplex" "left_out" "a duplex read, which has no signal of its own";
+    Repeated "repeated" "left_out" "a second primary record of one read";
+    Unmapped "unmapped" "left_out" "not aligned; align the reads, or set anchor to basecall";
+    Filtered "filtered" "left_out" "not selected by the filter";
+    MissingFromPod5 "missing_from_pod5" "left_out" "its signal is in none of the POD5 files";
+    NoSite "no_site" "no_site" "it covers no site";
+    BadAlignment "bad_alignment" "failure"
+        "SEQ, CIGAR and MD do not fit each other; align the reads again";
+    TooLong "too_long" "failure" "it spans over 20 million bases; leave such reads out";
+    NoMoves "no_moves" "failure"
+        "no move table (mv tag); basecall with --emit-moves and keep the tags when aligning";
+    StaleMoves "stale_moves" "failure"
+        "the move table does not fit SEQ, ts and ns, as after trimming; trim only with Dorado";
+    NoSplitOffset "no_split_offset" "failure"
+        "a split read without its sp tag; keep sp when aligning, or use Dorado 0.4.3 or later";
+    SignalMismatch "signal_mismatch" "failure"
+        "the POD5 signal is not as long as the BAM says; use the POD5 that was basecalled";
+    Unscalable "unscalable" "failure"
+        "the signal is flat, or too short to normalise; leave such reads out";
+    Extracted "extracted" "extracted" "it gave at least one chunk";
+}
+
+/// Counts fates and, on request, lists each record's.
+pub struct Ledger {
+    pub counts: [u64; FATES.len()],
+    listing: Option<(PathBuf, BufWriter<File>)>,
+}
+
+impl Ledger {
+    pub fn new(listing: Option<&Path>) -> Result<Self> {
+        let open = |path: &Path| {
+            let mut writer = BufWriter::new(File::create(path).at(path)?);
+            writer.write_all(b"read_id\tfate\n").at(path)?;
+            Ok((path.to_owned(), writer))
+        };
+        Ok(Self { counts: [0; FATES.len()], listing: listing.map(open).transpose()? })
+    }
+
+    pub fn record(&mut self, name: &[u8], fate: Fate) -> Result<()> {
+        self.counts[fate as usize] += 1;
+        let Some((path, writer)) = &mut self.listing else { return Ok(()) };
+        writeln!(writer, "{}\t{}", name.escape_ascii(), FATES[fate as usize].0).at(path)
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.listing.as_mut().map_or(Ok(()), |(path, writer)| writer.flush().at(path))
+    }
+}

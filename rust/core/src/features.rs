@@ -1,0 +1,133 @@
+//! Per-base feature channels.
+
+use serde::Deserialize;
+
+use crate::{
+    anchor::{Track, edit},
+    signal::{
+        levels::or_zero,
+        normalise::{Scaling, extremes},
+    },
+};
+
+/// Bases on each side that `dwell_mean` and `dwell_std` take in.
+pub const DWELL_FLANK: usize = 2;
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Channel {
+    Dwell,
+    DwellLog,
+    DwellMean,
+    DwellStd,
+    DwellRatio,
+    LevelMean,
+    LevelMedian,
+    LevelStd,
+    LevelRange,
+    LevelSkew,
+    LevelKurtosis,
+    KmerExpected,
+    KmerResidual,
+    KmerResidualAbs,
+    BaseQuality,
+    Mismatch,
+    Deletion,
+}
+
+/// A read with its signal, all 5' to 3'.
+pub struct MappedRead<'a> {
+    pub track: &'a Track,
+    pub signal: &'a [i16],
+    pub scaling: Scaling,
+    pub bounds: &'a [usize],
+    /// Empty without a level table.
+    pub expected: &'a [f32],
+}
+
+/// What the channels of one base share. A base without samples has level statistics of 0.
+pub struct Base<'a> {
+    read: &'a MappedRead<'a>,
+    index: usize,
+    samples: &'a [i16],
+    /// In raw units.
+    mean: f64,
+    deviation: f64,
+}
+
+impl<'a> Base<'a> {
+    pub fn new(read: &'a MappedRead<'a>, index: usize) -> Self {
+        let samples = &read.signal[read.bounds[index]..read.bounds[index + 1]];
+        let (mut sum, mut squares) = (0_i64, 0_i64);
+        for &sample in samples {
+            sum += i64::from(sample);
+            squares += i64::from(i32::from(sample).pow(2));
+        }
+        let (mean, deviation) = moments(sum as f64, squares as f64, samples.len());
+        Self { read, index, samples, mean, deviation }
+    }
+
+    pub fn value(&self, channel: Channel) -> f32 {
+        let (dwell, gain) = (self.samples.len() as f32, self.read.scaling.gain);
+        let has_edit = |edit: u8| f32::from(self.read.track.edits[self.index] & edit != 0);
+        match channel {
+            Channel::Dwell => dwell,
+            Channel::DwellLog => dwell.max(1.0).ln(),
+            Channel::DwellMean => self.nearby_dwells().0 as f32,
+            Channel::DwellStd => self.nearby_dwells().1 as f32,
+            Channel::DwellRatio => or_zero(dwell / self.nearby_dwells().0 as f32),
+            Channel::LevelMean => or_zero(self.level()),
+            Channel::LevelMedian => self.median().map_or(0.0, |raw| self.read.scaling.apply(raw)),
+            Channel::LevelStd => self.deviation as f32 * gain,
+            Channel::LevelRange => extremes(self.samples)
+                .map_or(0.0, |(low, high)| f32::from(high.abs_diff(low)) * gain),
+            Channel::LevelSkew => self.standard_moment(3).unwrap_or(0.0),
+            Channel::LevelKurtosis => self.standard_moment(4).map_or(0.0, |moment| moment - 3.0),
+            Channel::KmerExpected => or_zero(self.read.expected[self.index]),
+            Channel::KmerResidual => self.residual(),
+            Channel::KmerResidualAbs => self.residual().abs(),
+            Channel::BaseQuality => self.read.track.qualities[self.index].into(),
+            Channel::Mismatch => has_edit(edit::MISMATCH),
+            Channel::Deletion => has_edit(edit::DELETION),
+        }
+    }
+
+    /// The mean normalised sample; NaN without samples.
+    pub fn level(&self) -> f32 {
+        if self.samples.is_empty() { f32::NAN } else { self.read.scaling.apply(self.mean as f32) }
+    }
+
+    fn residual(&self) -> f32 {
+        or_zero(self.level() - self.read.expected[self.index])
+    }
+
+    /// Mean and SD of the dwells around this base, as far as the read goes.
+    fn nearby_dwells(&self) -> (f64, f64) {
+        let bounds = self.read.bounds;
+        let last = (self.index + DWELL_FLANK + 1).min(bounds.len() - 1);
+        let near = &bounds[self.index.saturating_sub(DWELL_FLANK)..=last];
+        let squares = near.windows(2).map(|pair| ((pair[1] - pair[0]) as f64).powi(2)).sum();
+        moments((bounds[last] - near[0]) as f64, squares, near.len() - 1)
+    }
+
+    fn median(&self) -> Option<f32> {
+        let lower_rank = self.samples.len().checked_sub(1)? / 2;
+        let mut samples = self.samples.to_vec();
+        let (below, &mut upper, _) = samples.select_nth_unstable(self.samples.len() / 2);
+        let lower = if lower_rank == below.len() { upper } else { extremes(below)?.1 };
+        Some((f32::from(lower) + f32::from(upper)) / 2.0)
+    }
+
+    fn standard_moment(&self, order: i32) -> Option<f32> {
+        let term = |&sample: &i16| (f64::from(sample) - self.mean).powi(order);
+        let moment = self.samples.iter().map(term).sum::<f64>() / self.samples.len() as f64;
+        (self.deviation > 0.0).then(|| (moment / self.deviation.powi(order)) as f32)
+    }
+}
+
+/// Mean and population SD; both 0 for no values.
+fn moments(sum: f64, squares: f64, count: usize) -> (f64, f64) {
+    let count = count.max(1) as f64;
+    let mean = sum / count;
+    (mean, (squares / count - mean * mean).max(0.0).sqrt())
+}

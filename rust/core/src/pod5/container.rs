@@ -1,0 +1,164 @@
+//! The POD5 container: Arrow tables between markers, listed in a FlatBuffers footer.
+
+use std::{
+    fs::File,
+    io,
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use crate::error::{AtPath, Error, Result};
+
+pub const SIGNATURE: &[u8; 8] = b"\x8bPOD\r\n\x1a\n";
+/// The footer's length, a marker and the signature.
+const TRAILER_BYTES: u64 = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Content {
+    Reads = 0,
+    Signal = 1,
+    Runs = 4,
+}
+
+/// How a file was read.
+#[derive(Clone, Copy, Default, serde::Serialize)]
+pub struct Traffic {
+    pub reads: u64,
+    pub bytes: u64,
+    pub forward_seeks: u64,
+    pub backward_seeks: u64,
+}
+
+pub struct Container {
+    pub path: PathBuf,
+    pub traffic: Traffic,
+    file: File,
+    length: u64,
+    position: u64,
+    contents: Vec<(i16, Range<u64>)>,
+}
+
+impl Container {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).at(path)?;
+        let length = file.metadata().at(path)?.len();
+        let (path, traffic) = (path.to_owned(), Traffic::default());
+        let mut this = Self { path, traffic, file, length, position: 0, contents: Vec::new() };
+        if length < 8 || this.read(0..8)? != SIGNATURE {
+            let remedy = "give POD5 files (convert FAST5 with: pod5 convert fast5)";
+            return Err(Error::at(&this.path, format!("not a POD5 file; {remedy}")));
+        }
+        this.contents = this.read_footer()?;
+        Ok(this)
+    }
+
+    pub fn find(&self, content: Content) -> Option<Range<u64>> {
+        let entry = self.contents.iter().find(|(kind, _)| *kind == content as i16);
+        entry.map(|(_, range)| range.clone())
+    }
+
+    pub fn read(&mut self, range: Range<u64>) -> Result<Vec<u8>> {
+        if range.start > range.end || range.end > self.length {
+            return Err(self.damaged("it points past its own end"));
+        }
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        self.file.read_exact_at(&mut bytes, range.start).at(&self.path)?;
+        self.traffic.reads += 1;
+        self.traffic.bytes += bytes.len() as u64;
+        self.traffic.forward_seeks += u64::from(range.start > self.position);
+        self.traffic.backward_seeks += u64::from(range.start < self.position);
+        self.position = range.end;
+        Ok(bytes)
+    }
+
+    pub fn damaged(&self, cause: impl std::fmt::Display) -> Error {
+        Error::damaged(&self.path, cause)
+    }
+
+    fn read_footer(&mut self) -> Result<Vec<(i16, Range<u64>)>> {
+        let end = self.length.saturating_sub(TRAILER_BYTES);
+        let trailer = self.read(end..self.length)?;
+        if end == 0 || !trailer.ends_with(SIGNATURE) {
+            return Err(self.damaged("the POD5 has no closing signature"));
+        }
+        let length = le::<8>(&trailer, 0).map_or(0, u64::from_le_bytes);
+        let footer = self.read(end.wrapping_sub(length)..end)?;
+        parse_footer(&footer).ok_or_else(|| self.damaged("its footer is malformed"))
+    }
+}
+
+fn le<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+    bytes.get(at..)?.first_chunk().copied()
+}
+
+fn follow(bytes: &[u8], at: usize) -> Option<usize> {
+    Some(at + u32::from_le_bytes(le(bytes, at)?) as usize)
+}
+
+/// Where a FlatBuffers table keeps field `slot`; none if the field has its default.
+fn field(bytes: &[u8], table: usize, slot: usize) -> Option<usize> {
+    let vtable = table.checked_add_signed(-(i32::from_le_bytes(le(bytes, table)?) as isize))?;
+    let read = |at| le(bytes, vtable + at).map(|bytes| usize::from(u16::from_le_bytes(bytes)));
+    let entry = 4 + 2 * slot;
+    let offset = if entry < read(0)? { read(entry)? } else { 0 };
+    (offset != 0).then_some(table + offset)
+}
+
+/// Read by hand: without generated code, the flatbuffers crate offers only unchecked access.
+pub fn parse_footer(bytes: &[u8]) -> Option<Vec<(i16, Range<u64>)>> {
+    let list = follow(bytes, field(bytes, follow(bytes, 0)?, 3)?)?;
+    let entry = |index: usize| {
+        let table = follow(bytes, list + 4 + 4 * index)?;
+        let number = |slot| Some(u64::from_le_bytes(le(bytes, field(bytes, table, slot)?)?));
+        let kind = field(bytes, table, 3).map_or(Some([0; 2]), |at| le(bytes, at))?;
+        let start = number(0)?;
+        Some((i16::from_le_bytes(kind), start..start.checked_add(number(1)?)?))
+    };
+    (0..u32::from_le_bytes(le(bytes, list)?) as usize).map(entry).collect()
+}
+
+/// Writes the footer. `names` are the file's identifier, the software and the POD5 version.
+pub fn write_footer(
+    out: &mut impl io::Write,
+    names: [&str; 3],
+    contents: &[(Content, Range<u64>)],
+    marker: &[u8; 16],
+) -> io::Result<()> {
+    let mut builder = flatbuffers::FlatBufferBuilder::new();
+    let names = names.map(|name| builder.create_string(name));
+    let mut entries = Vec::new();
+    for (content, range) in contents {
+        let entry = builder.start_table();
+        builder.push_slot_always(4, range.start as i64);
+        builder.push_slot_always(6, (range.end - range.start) as i64);
+        builder.push_slot(10, *content as i16, 0);
+        entries.push(builder.end_table(entry));
+    }
+    let entries = builder.create_vector(&entries);
+    let footer = builder.start_table();
+    for (slot, name) in [4, 6, 8].into_iter().zip(names) {
+        builder.push_slot_always(slot, name);
+    }
+    builder.push_slot_always(10, entries);
+    let footer = builder.end_table(footer);
+    builder.finish_minimal(footer);
+
+    let mut bytes = builder.finished_data().to_vec();
+    bytes.resize(bytes.len().next_multiple_of(8), 0);
+    let length = (bytes.len() as u64).to_le_bytes();
+    out.write_all(&[b"FOOTER\0\0", &bytes[..], &length, marker, SIGNATURE].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_written_footer_is_read_back() {
+        let mut bytes = Vec::new();
+        let contents = [(Content::Signal, 24..100), (Content::Reads, 120..300)];
+        write_footer(&mut bytes, ["id", "lamprey", "0.3.49"], &contents, &[7; 16]).unwrap();
+        assert_eq!(parse_footer(&bytes[8..]), Some(vec![(1, 24..100), (0, 120..300)]));
+    }
+}

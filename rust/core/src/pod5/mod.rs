@@ -1,0 +1,9 @@
+//! POD5 files of schema 3 and later.
+
+pub mod container;
+pub mod index;
+mod rewrite;
+pub mod sweep;
+pub mod table;
+pub mod vbz;
+pub mod writer;

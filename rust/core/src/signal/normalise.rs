@@ -1,0 +1,135 @@
+//! Finds the shift and scale that make reads comparable.
+
+/// Makes the median absolute deviation estimate a normal distribution's SD.
+const MAD_TO_SD: f64 = 1.4826;
+/// Bases left out of the level fit at each end of a read that can spare them.
+const FIT_MARGIN: usize = 10;
+const MIN_FIT_BASES: usize = 5;
+
+/// Normalised signal is `(raw - shift) * gain`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Scaling {
+    pub shift: f32,
+    pub gain: f32,
+}
+
+impl Scaling {
+    /// None unless `spread` is positive: a negative one would turn the signal upside down.
+    pub fn new(centre: f64, spread: f64) -> Option<Self> {
+        let scaling = Self { shift: centre as f32, gain: (1.0 / spread) as f32 };
+        (scaling.shift.is_finite() && scaling.gain.is_finite() && spread > 0.0).then_some(scaling)
+    }
+
+    pub fn apply(self, raw: f32) -> f32 {
+        (raw - self.shift) * self.gain
+    }
+}
+
+pub fn median_mad(signal: &[i16]) -> Option<Scaling> {
+    let (lowest, counts) = histogram(signal)?;
+    let twice_median = twice_median(&counts, signal.len());
+    let mut twice_deviations = vec![0; 2 * counts.len()];
+    for (value, count) in counts.iter().enumerate() {
+        twice_deviations[(2 * value).abs_diff(twice_median)] += count;
+    }
+    let mad = self::twice_median(&twice_deviations, signal.len()) as f64 / 4.0;
+    Scaling::new(f64::from(lowest) + twice_median as f64 / 2.0, MAD_TO_SD * mad)
+}
+
+pub fn zscore(signal: &[i16]) -> Option<Scaling> {
+    let count = signal.len() as f64;
+    let mean = signal.iter().map(|&x| i64::from(x)).sum::<i64>() as f64 / count;
+    let squares = signal.iter().map(|&x| i64::from(x).pow(2)).sum::<i64>() as f64;
+    Scaling::new(mean, (squares / count - mean * mean).sqrt())
+}
+
+/// Clips the signal to the samples nearest its 1% and 99% quantiles.
+pub fn clip_outliers(signal: &mut [i16]) {
+    let Some((lowest, counts)) = histogram(signal) else { return };
+    let [low, high] = [0.01, 0.99].map(|share| {
+        let rank = (share * (signal.len() - 1) as f64).round_ties_even() as usize;
+        (i32::from(lowest) + ranked(&counts, rank) as i32) as i16
+    });
+    signal.iter_mut().for_each(|sample| *sample = (*sample).clamp(low, high));
+}
+
+/// Fits the 5%, 10%, ..., 95% quantiles of the bases' middle samples to those of their levels.
+pub fn fit_levels(signal: &[i16], bounds: &[usize], expected: &[f32]) -> Option<Scaling> {
+    let margin = if expected.len() >= 4 * FIT_MARGIN { FIT_MARGIN } else { 0 };
+    let usable = (margin..expected.len() - margin)
+        .filter(|&i| bounds[i] < bounds[i + 1] && !expected[i].is_nan());
+    let pair = |i: usize| (f32::from(signal[(bounds[i] + bounds[i + 1]) / 2]), expected[i]);
+    let (samples, levels): (Vec<f32>, Vec<f32>) = usable.map(pair).unzip();
+    if samples.len() < MIN_FIT_BASES {
+        return None;
+    }
+    let (x, y) = (quantiles(&samples), quantiles(&levels));
+    let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
+    let (mean_x, mean_y) = (mean(&x), mean(&y));
+    let covariance: f64 = x.iter().zip(&y).map(|(x, y)| (x - mean_x) * (y - mean_y)).sum();
+    let slope = covariance / x.iter().map(|x| (x - mean_x).powi(2)).sum::<f64>();
+    Scaling::new(mean_x - mean_y / slope, 1.0 / slope)
+}
+
+fn quantiles(values: &[f32]) -> [f64; 19] {
+    // Floats sort fastest as integers. This mapping keeps their order and is its own inverse.
+    let flip = |bits: i32| bits ^ ((bits >> 31) as u32 >> 1) as i32;
+    let mut keys: Vec<i32> = values.iter().map(|value| flip(value.to_bits() as i32)).collect();
+    keys.sort_unstable();
+    let value = |rank: f64| f64::from(f32::from_bits(flip(keys[rank as usize]) as u32));
+    std::array::from_fn(|step| {
+        let rank = ((step + 1) * (keys.len() - 1)) as f64 / 20.0;
+        value(rank.floor()) + rank.fract() * (value(rank.ceil()) - value(rank.floor()))
+    })
+}
+
+/// The lowest sample, and how often each value from there up occurs.
+fn histogram(signal: &[i16]) -> Option<(i16, Vec<u32>)> {
+    let (lowest, highest) = extremes(signal)?;
+    let mut counts = vec![0; usize::from(highest.abs_diff(lowest)) + 1];
+    for sample in signal {
+        counts[usize::from(sample.wrapping_sub(lowest) as u16)] += 1;
+    }
+    Some((lowest, counts))
+}
+
+pub fn extremes(signal: &[i16]) -> Option<(i16, i16)> {
+    Some((signal.iter().copied().reduce(i16::min)?, signal.iter().copied().reduce(i16::max)?))
+}
+
+/// The value with this rank, from 0.
+fn ranked(counts: &[u32], rank: usize) -> usize {
+    let mut seen = 0;
+    let reaches = |&count: &u32| {
+        seen += count as usize;
+        seen > rank
+    };
+    counts.iter().position(reaches).unwrap_or(0)
+}
+
+fn twice_median(counts: &[u32], total: usize) -> usize {
+    ranked(counts, (total - 1) / 2) + ranked(counts, total / 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn median_and_mad_average_the_two_middle_values() {
+        assert_eq!(median_mad(&[-3, 2, 5, 40]), Scaling::new(3.5, 4.0 * MAD_TO_SD));
+    }
+
+    #[test]
+    fn a_flat_signal_has_no_scale() {
+        assert_eq!([median_mad(&[7; 9]), zscore(&[7; 9]), median_mad(&[])], [None; 3]);
+    }
+
+    #[test]
+    fn the_level_fit_undoes_an_affine_distortion() {
+        let expected = [-2.0, 1.0, 0.0, 3.0, -1.0, 2.0];
+        let signal = expected.map(|level| (500.0 + 20.0 * level) as i16);
+        let fit = fit_levels(&signal, &[0, 1, 2, 3, 4, 5, 6], &expected).unwrap();
+        assert!((fit.shift - 500.0).abs() < 1e-3 && (fit.gain - 0.05).abs() < 1e-6);
+    }
+}

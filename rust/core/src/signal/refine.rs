@@ -1,0 +1,201 @@
+//! Moves base boundaries to where the signal best fits the expected levels.
+//!
+//! Base i on samples s..e costs the sum of (y - level)^2, plus a penalty if it is short. The y^2
+//! terms are the same for every path, which leaves `D(e) - D(s)` with
+//! `D(t) = level^2 t - 2 level sum(y[..t])`. Each base then needs only a running minimum.
+
+use std::ops::Range;
+
+use super::{levels::or_zero, normalise::Scaling};
+
+pub struct Refiner {
+    band: usize,
+    /// The penalty on a dwell of 1, 2, ... samples.
+    penalties: Vec<f32>,
+}
+
+/// The stretch of a read to refine. Its two ends stay where they are.
+pub struct Stretch<'a> {
+    pub signal: &'a [i16],
+    pub scaling: Scaling,
+    pub expected: &'a [f32],
+    /// One more than the bases, spanning at least one sample for each.
+    pub bounds: &'a mut [usize],
+}
+
+/// For one base: the samples that it may start at, and its part of the table of costs.
+struct Row {
+    starts: Range<usize>,
+    offset: usize,
+}
+
+impl Refiner {
+    pub fn new(band: usize, (target, limit, weight): (usize, usize, f32)) -> Self {
+        let penalty = |dwell: usize| weight * (target as f32 - dwell as f32 + 1.0).powi(2);
+        Self { band, penalties: (1..=limit).map(penalty).collect() }
+    }
+
+    pub fn refine(&self, stretch: Stretch) {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") {
+            // SAFETY: the processor has AVX2.
+            return unsafe { self.refine_with_avx2(stretch) };
+        }
+        self.solve(stretch);
+    }
+
+    /// The same arithmetic in wider registers, so the results are identical.
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    fn refine_with_avx2(&self, stretch: Stretch) {
+        self.solve(stretch);
+    }
+
+    #[inline(always)]
+    fn solve(&self, stretch: Stretch) {
+        let Stretch { signal, scaling, expected, bounds } = stretch;
+        let (bases, origin) = (expected.len(), bounds[0]);
+        let sums = running_sums(&signal[origin..bounds[bases]], scaling);
+        let rows = self.rows(bounds);
+        // For each base and start s: the best cost of the bases before it, less its own D(s).
+        let mut costs = vec![0.0; rows[bases].offset + 1];
+        let mut scratch = Vec::new();
+        for (i, pair) in rows.windows(2).enumerate() {
+            let (done, rest) = costs.split_at_mut(pair[1].offset);
+            let next = &mut rest[..pair[1].starts.len()];
+            let lag = pair[1].starts.start - pair[0].starts.start;
+            self.best_starts(&done[pair[0].offset..], lag, next, &mut scratch);
+            let levels = [i, i + 1].map(|base| or_zero(expected.get(base).copied().unwrap_or(0.0)));
+            change_level(next, &sums, pair[1].starts.start, levels);
+        }
+        let mut end = bounds[bases] - origin;
+        for (i, row) in rows[..bases].iter().enumerate().rev() {
+            end = self.best_start(&costs[row.offset..], &row.starts, end);
+            bounds[i] = origin + end;
+        }
+    }
+
+    /// One row for each base and one for the end, relative to the first bound. The band is widened
+    /// where it would leave a base without a sample.
+    fn rows(&self, bounds: &[usize]) -> Vec<Row> {
+        let bases = bounds.len() - 1;
+        let at = |base: usize| bounds[base.min(bases)] - bounds[0];
+        let total = at(bases);
+        let mut rows = vec![Row { starts: 0..1, offset: 0 }];
+        for base in 1..=bases {
+            let before = &rows[base - 1];
+            let latest = total - (bases - base);
+            let first = if base == bases { total } else { at(base.saturating_sub(self.band)) };
+            let first = first.max(before.starts.start + 1).min(latest);
+            let last = at(base + self.band).clamp(first, latest);
+            rows.push(Row { starts: first..last + 1, offset: before.offset + before.starts.len() });
+        }
+        rows
+    }
+
+    /// Sets `best[j]` to the least cost, with its penalty, of a start before `lag + j`.
+    #[inline(always)]
+    fn best_starts(&self, costs: &[f32], lag: usize, best: &mut [f32], lowest: &mut Vec<f32>) {
+        let free_dwell = self.penalties.len() + 1;
+        running_minimum(costs, lowest);
+        let first = free_dwell.saturating_sub(lag).min(best.len());
+        let (too_near, rest) = best.split_at_mut(first);
+        too_near.fill(f32::INFINITY);
+        let reachable = lowest.get((lag + first).saturating_sub(free_dwell)..).unwrap_or_default();
+        let (within, beyond) = rest.split_at_mut(reachable.len().min(rest.len()));
+        within.copy_from_slice(&reachable[..within.len()]);
+        beyond.fill(lowest[costs.len() - 1]);
+        for (dwell, penalty) in (1_usize..).zip(&self.penalties) {
+            let ends = best.get_mut(dwell.saturating_sub(lag)..).unwrap_or_default();
+            let starts = costs.get(lag.saturating_sub(dwell)..).unwrap_or_default();
+            for (best, cost) in ends.iter_mut().zip(starts) {
+                *best = smaller(cost + penalty, *best);
+            }
+        }
+    }
+
+    /// The earliest of the starts that give the base ending at `end` its least cost.
+    #[inline(always)]
+    fn best_start(&self, costs: &[f32], starts: &Range<usize>, end: usize) -> usize {
+        let mut best = (f32::INFINITY, starts.start);
+        for (start, cost) in (starts.start..starts.end.min(end)).zip(costs) {
+            let cost = cost + self.penalties.get(end - start - 1).unwrap_or(&0.0);
+            if cost < best.0 {
+                best = (cost, start);
+            }
+        }
+        best.1
+    }
+}
+
+/// One instruction, unlike `f32::min`, which must care for NaN.
+#[inline(always)]
+fn smaller(a: f32, b: f32) -> f32 {
+    if a < b { a } else { b }
+}
+
+#[inline(always)]
+fn running_minimum(values: &[f32], lowest: &mut Vec<f32>) {
+    let mut least = f32::INFINITY;
+    lowest.resize(values.len(), 0.0);
+    for (lowest, &value) in lowest.iter_mut().zip(values) {
+        least = smaller(least, value);
+        *lowest = least;
+    }
+}
+
+/// Adds the D of the base that ends, and takes off that of the base that starts.
+#[inline(always)]
+fn change_level(costs: &mut [f32], sums: &[f32], first: usize, [ends, starts]: [f32; 2]) {
+    let (per_sample, per_sum) = (ends * ends - starts * starts, 2.0 * (ends - starts));
+    for (step, (cost, sum)) in costs.iter_mut().zip(&sums[first..]).enumerate() {
+        *cost += per_sample * (first + step) as i32 as f32 - per_sum * sum;
+    }
+}
+
+/// The sum of the normalised samples before each index.
+#[inline(always)]
+fn running_sums(signal: &[i16], scaling: Scaling) -> Vec<f32> {
+    let (mut sums, mut sum) = (vec![0.0; signal.len() + 1], 0.0);
+    for (slot, &sample) in sums[1..].iter_mut().zip(signal) {
+        sum += scaling.apply(sample.into());
+        *slot = sum;
+    }
+    sums
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UNSCALED: Scaling = Scaling { shift: 0.0, gain: 1.0 };
+
+    #[test]
+    fn bounds_move_to_the_steps_in_the_signal() {
+        let signal = [[5; 7].as_slice(), &[-5; 4], &[9; 9]].concat();
+        let (expected, mut bounds) = (&[5.0, -5.0, 9.0], [0, 2, 15, 20]);
+        let stretch = Stretch { signal: &signal, scaling: UNSCALED, expected, bounds: &mut bounds };
+        Refiner::new(5, (4, 3, 0.5)).refine(stretch);
+        assert_eq!(bounds, [0, 7, 11, 20]);
+    }
+
+    #[test]
+    fn every_base_gets_a_sample_and_the_ends_stay() {
+        let mut rng = fastrand::Rng::with_seed(5);
+        for _ in 0..3000 {
+            let bases = rng.usize(1..20);
+            let total = bases + rng.usize(0..40);
+            let signal: Vec<i16> = (0..total).map(|_| rng.i16(-3..3)).collect();
+            let expected: Vec<f32> = (0..bases).map(|_| rng.f32() * 4.0 - 2.0).collect();
+            let crowd = rng.usize(0..=total);
+            let mut bounds: Vec<usize> = (1..bases).map(|_| rng.usize(crowd..=total)).collect();
+            bounds.extend([0, total]);
+            bounds.sort_unstable();
+            let (signal, expected) = (&signal[..], &expected[..]);
+            let stretch = Stretch { signal, scaling: UNSCALED, expected, bounds: &mut bounds };
+            Refiner::new(rng.usize(1..6), (10, rng.usize(0..6), 1.0)).refine(stretch);
+            assert_eq!((bounds[0], bounds[bases]), (0, total));
+            assert!(bounds.is_sorted_by(|a, b| a < b));
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Parts of a sample: the POD5 reads that its BAM selects, and its BAM in shards.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{
+    bam::{
+        source::{ORDINAL_TAG, SHARD_COMMENT},
+        tags,
+        writer::BamWriter,
+    },
+    error::Result,
+    extractor::Records,
+    fate::{Fate, Ledger},
+    pod5::{index::Index, writer::write_reads},
+    triage::Triage,
+};
+
+/// Writes the selected reads. Returns their number and the records' fates, where `extracted`
+/// stands for selected.
+pub fn filter_pod5(index: &Arc<Index>, records: Records, out: &Path) -> Result<(usize, Vec<u64>)> {
+    let mut source = records.open()?;
+    let mut triage = Triage::new(records.filter, &source.header, false)?;
+    let mut ledger = Ledger::new(None)?;
+    let mut selected = vec![false; index.reads.len()];
+    while let Some(record) = source.next_record()? {
+        let admitted = triage.admit(&record, index).map(|at| selected[at as usize] = true);
+        ledger.record(record.name(), admitted.err().unwrap_or(Fate::Extracted))?;
+    }
+    let positions: Vec<u32> =
+        (0..selected.len() as u32).filter(|&i| selected[i as usize]).collect();
+    write_reads(index, &positions, out)?;
+    Ok((positions.len(), ledger.counts.to_vec()))
+}
+
+/// Deals records to shards that each need one unbroken stretch of the POD5s, so that the shards'
+/// chunks, end to end, are those of the whole sample. Returns the records in each shard.
+pub fn shard_bam(index: &Index, records: &Records, outs: &[PathBuf]) -> Result<Vec<u64>> {
+    let mut source = records.open()?;
+    let mut header = source.header.clone();
+    header.push_line(SHARD_COMMENT);
+    let create = |path: &PathBuf| BamWriter::create(path, &header, 1);
+    let mut writers = outs.iter().map(create).collect::<Result<Vec<_>>>()?;
+    let mut counts = vec![0; outs.len()];
+    while let Some(mut record) = source.next_record()? {
+        let shard = match index.find(record.parent()) {
+            Some(position) => position as usize * outs.len() / index.reads.len(),
+            None => xxh3_64(record.name()) as usize % outs.len(),
+        };
+        let mut tag = Vec::new();
+        tags::push(&mut tag, ORDINAL_TAG, b'I', &(record.ordinal as u32).to_le_bytes());
+        record.replace_tags(|old| old.name() == ORDINAL_TAG, &tag);
+        writers[shard].write(&record)?;
+        counts[shard] += 1;
+    }
+    writers.into_iter().try_for_each(BamWriter::finish)?;
+    Ok(counts)
+}

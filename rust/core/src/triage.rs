@@ -1,0 +1,83 @@
+//! The fates that need no signal and no reference: kind, filter and absence from the POD5.
+
+use std::path::PathBuf;
+
+use hashbrown::HashSet;
+use serde::Deserialize;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{
+    bam::{header::Header, record::Record},
+    error::Result,
+    fate::Fate,
+    intervals::Intervals,
+    pod5::index::Index,
+};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Filter {
+    pub mapped: bool,
+    pub region: Vec<String>,
+    pub region_bed: Option<PathBuf>,
+    pub min_mapq: u8,
+    pub supplementary: bool,
+    /// Keeps only the reads with these names, or whose parents have them.
+    pub read_ids: Option<Vec<String>>,
+}
+
+pub struct Triage {
+    filter: Filter,
+    needs_alignment: bool,
+    regions: Option<Intervals>,
+    wanted: Option<HashSet<u64>>,
+    seen: HashSet<u64>,
+}
+
+impl Triage {
+    pub fn new(mut filter: Filter, header: &Header, needs_alignment: bool) -> Result<Self> {
+        let hashes = |names: Vec<String>| names.iter().map(|n| xxh3_64(n.as_bytes())).collect();
+        Ok(Self {
+            regions: Intervals::load(filter.region_bed.as_deref(), &filter.region, header)?,
+            wanted: filter.read_ids.take().map(hashes),
+            seen: HashSet::new(),
+            filter,
+            needs_alignment,
+        })
+    }
+
+    /// The position of the record's signal in the index, or why the record is left out.
+    pub fn admit(&mut self, record: &Record, index: &Index) -> std::result::Result<u32, Fate> {
+        let flags = record.flags();
+        Err(if flags.is_secondary() {
+            Fate::Secondary
+        } else if flags.is_supplementary() && !self.filter.supplementary {
+            Fate::Supplementary
+        } else if record.integer(b"dx") == Some(1) {
+            Fate::Duplex
+        } else if !flags.is_supplementary() && !self.seen.insert(xxh3_64(record.name())) {
+            Fate::Repeated
+        } else if self.needs_alignment && record.placement().is_none() {
+            Fate::Unmapped
+        } else if !self.passes_filter(record) {
+            Fate::Filtered
+        } else {
+            return index.find(record.parent()).ok_or(Fate::MissingFromPod5);
+        })
+    }
+
+    fn passes_filter(&self, record: &Record) -> bool {
+        let is_mapped = record.placement().is_some();
+        let quality = if is_mapped { record.mapping_quality() } else { 0 };
+        let overlaps = |regions: &Intervals| {
+            record.span().is_some_and(|(id, span)| regions.overlaps(id, record.is_reverse(), span))
+        };
+        let is_listed = |wanted: &HashSet<u64>| {
+            [record.name(), record.parent()].iter().any(|name| wanted.contains(&xxh3_64(name)))
+        };
+        (is_mapped || !self.filter.mapped)
+            && quality >= self.filter.min_mapq
+            && self.regions.as_ref().is_none_or(overlaps)
+            && self.wanted.as_ref().is_none_or(is_listed)
+    }
+}

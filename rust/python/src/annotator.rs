@@ -1,0 +1,66 @@
+//! The BAM annotator, fed with arrays of calls.
+
+use std::{path::PathBuf, sync::Mutex};
+
+use lamprey_core::calls::{self, Calls};
+use numpy::PyReadonlyArray1;
+use pyo3::{exceptions::PyValueError, prelude::*};
+
+use crate::{from_json, to_json, to_python};
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct CallArrays<'py> {
+    record: PyReadonlyArray1<'py, u64>,
+    position: PyReadonlyArray1<'py, i64>,
+    called_base: PyReadonlyArray1<'py, i32>,
+    base: PyReadonlyArray1<'py, u8>,
+    call: PyReadonlyArray1<'py, i16>,
+    probabilities: PyReadonlyArray1<'py, f32>,
+}
+
+impl CallArrays<'_> {
+    fn slices(&self) -> PyResult<Calls<'_>> {
+        Ok(Calls {
+            record: self.record.as_slice()?,
+            position: self.position.as_slice()?,
+            called_base: self.called_base.as_slice()?,
+            base: self.base.as_slice()?,
+            call: self.call.as_slice()?,
+            probabilities: self.probabilities.as_slice()?,
+        })
+    }
+}
+
+#[pyclass]
+pub struct Annotator(Option<Mutex<calls::Annotator>>);
+
+fn finished() -> PyErr {
+    PyValueError::new_err("the BAM is already finished")
+}
+
+#[pymethods]
+impl Annotator {
+    #[new]
+    fn new(
+        bams: Vec<PathBuf>,
+        out: PathBuf,
+        header_lines: Vec<String>,
+        models: &str,
+        threads: usize,
+    ) -> PyResult<Self> {
+        let inner = calls::Annotator::new(&bams, &out, &header_lines, from_json(models)?, threads);
+        Ok(Self(Some(Mutex::new(inner.map_err(to_python)?))))
+    }
+
+    fn copy_until(&mut self, py: Python<'_>, end: u64, calls: Vec<CallArrays<'_>>) -> PyResult<()> {
+        let inner = self.0.as_mut().and_then(|inner| inner.get_mut().ok()).ok_or_else(finished)?;
+        let calls = calls.iter().map(CallArrays::slices).collect::<PyResult<Vec<_>>>()?;
+        py.detach(|| inner.copy_until(end, &calls)).map_err(to_python)
+    }
+
+    fn finish(&mut self, py: Python<'_>) -> PyResult<String> {
+        let inner = self.0.take().and_then(|inner| inner.into_inner().ok()).ok_or_else(finished)?;
+        Ok(to_json(&py.detach(|| inner.finish()).map_err(to_python)?))
+    }
+}

@@ -1,0 +1,79 @@
+//! The extractor, handing each batch over as arrays without a copy.
+
+use std::sync::{Mutex, MutexGuard};
+
+use lamprey_core::{
+    extractor::{self, Request, batch::Batch},
+    signal::levels::LevelTable,
+};
+use numpy::{IntoPyArray, PyArrayMethods, PyReadonlyArray1};
+use pyo3::{prelude::*, types::PyDict};
+
+use crate::{files::Pod5Index, from_json, to_json, to_python};
+
+#[pyclass(frozen)]
+pub struct Extractor(Mutex<extractor::Extractor>);
+
+impl Extractor {
+    fn inner(&self) -> MutexGuard<'_, extractor::Extractor> {
+        self.0.lock().expect("an earlier call panicked")
+    }
+}
+
+#[pymethods]
+impl Extractor {
+    /// `levels` holds each recipe's level table and its centre.
+    #[new]
+    fn new(
+        py: Python<'_>,
+        index: &Pod5Index,
+        request: &str,
+        levels: Vec<Option<(PyReadonlyArray1<'_, f32>, usize)>>,
+    ) -> PyResult<Self> {
+        let mut request: Request = from_json(request)?;
+        for (recipe, table) in request.recipes.iter_mut().zip(levels) {
+            if let Some((values, centre)) = table {
+                recipe.spec.levels = Some(LevelTable { values: values.to_vec()?, centre });
+            }
+        }
+        let inner = py.detach(|| extractor::Extractor::new(index.0.clone(), request));
+        Ok(Self(Mutex::new(inner.map_err(to_python)?)))
+    }
+
+    fn references(&self, py: Python<'_>) -> Vec<String> {
+        py.detach(|| self.inner().header.references.iter().map(|entry| entry.0.clone()).collect())
+    }
+
+    fn plan_some(&self, py: Python<'_>) -> PyResult<bool> {
+        py.detach(|| self.inner().plan_some()).map_err(to_python)
+    }
+
+    fn next_batches<'py>(&self, py: Python<'py>) -> PyResult<Option<Vec<Bound<'py, PyDict>>>> {
+        let batches = py.detach(|| self.inner().next_batches()).map_err(to_python)?;
+        batches.map(|all| all.into_iter().map(|batch| to_arrays(py, batch)).collect()).transpose()
+    }
+
+    fn progress(&self, py: Python<'_>) -> String {
+        py.detach(|| to_json(&self.inner().progress()))
+    }
+
+    fn ambiguities(&self, py: Python<'_>) -> PyResult<String> {
+        Ok(to_json(&py.detach(|| self.inner().ambiguities()).map_err(to_python)?))
+    }
+}
+
+fn to_arrays(py: Python<'_>, batch: Batch) -> PyResult<Bound<'_, PyDict>> {
+    let arrays = PyDict::new(py);
+    macro_rules! hand_over {
+        ($owner:expr; $($field:ident),*) => {
+            $(arrays.set_item(stringify!($field), $owner.$field.into_pyarray(py))?;)*
+        };
+    }
+    hand_over!(batch.tensors; signal, features, kmer, map, context, map_bases, focus);
+    hand_over!(batch; names, name_lengths, read_key, parent_key, record, run);
+    hand_over!(batch; reference, position, reverse, called_base);
+    let profiles = batch.profiles.into_iter();
+    let profiles = profiles.map(|read| (read.bases.into_pyarray(py), read.levels.into_pyarray(py)));
+    arrays.set_item("profiles", profiles.collect::<Vec<_>>())?;
+    Ok(arrays)
+}

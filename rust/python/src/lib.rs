@@ -1,0 +1,37 @@
+//! `lamprey._native`: settings cross as JSON, data as arrays, and work runs without the
+//! interpreter lock. `_native.pyi` describes this module.
+
+mod annotator;
+mod extractor;
+mod files;
+
+use lamprey_core::{error::Error, fate::FATES};
+use pyo3::{exceptions::PyValueError, import_exception, prelude::*};
+use serde::{Serialize, de::DeserializeOwned};
+
+import_exception!(lamprey.errors, LampreyError);
+
+fn to_python(error: Error) -> PyErr {
+    LampreyError::new_err(error.0)
+}
+
+fn from_json<T: DeserializeOwned>(text: &str) -> PyResult<T> {
+    serde_json::from_str(text).map_err(|error| PyValueError::new_err(error.to_string()))
+}
+
+fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("plain data")
+}
+
+#[pymodule]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add("SOURCE_CHECKSUM", env!("SOURCE_CHECKSUM"))?;
+    module.add("FATES", FATES.to_vec())?;
+    module.add_class::<annotator::Annotator>()?;
+    module.add_class::<extractor::Extractor>()?;
+    module.add_class::<files::Pod5Index>()?;
+    module.add_function(wrap_pyfunction!(files::is_legacy_pod5, module)?)?;
+    module.add_function(wrap_pyfunction!(files::peek_bam, module)?)?;
+    module.add_function(wrap_pyfunction!(files::read_keys, module)?)
+}

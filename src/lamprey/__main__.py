@@ -1,0 +1,3 @@
+from lamprey.cli import main
+
+main()

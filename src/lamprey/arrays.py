@@ -1,0 +1,68 @@
+"""Array helpers that several stages share."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def offsets_of(lengths: Array) -> Array:
+    """Where each of some ragged rows starts, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def ragged_indices(starts: Array, lengths: Array) -> Array:
+    """The ranges `start..start + length`, end to end."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+
+
+def blocks(rows: Array, size: int) -> Iterator[Array]:
+    for start in range(0, len(rows), size):
+        yield rows[start : start + size]
+
+
+def scramble(keys: Array, seed: int) -> Array:
+    """A seeded hash (SplitMix64) of each key. Stored splits depend on it."""
+    mixed = keys.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    return mixed ^ (mixed >> np.uint64(31))
+
+
+def rank_within(groups: Array, keys: Array) -> Array:
+    """Each row's rank, from 0, among the rows of its group when they are ordered by key."""
+    order = np.lexsort((keys, groups))
+    ordered = groups[order]
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+    return ranks
+
+
+def first_rows(keys: Array) -> Array:
+    """For each row, the first row that has its key."""
+    order = np.argsort(keys)
+    ordered = keys[order]
+    starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
+    first = np.empty(len(keys), np.int64)
+    first[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(keys)))
+    return first
+
+
+def find(sorted_keys: Array, keys: Array) -> tuple[Array, Array]:
+    """Where each key stands in `sorted_keys`, and whether it is there at all."""
+    if not len(sorted_keys):
+        return np.zeros(len(keys), np.intp), np.zeros(len(keys), bool)
+    places = np.minimum(np.searchsorted(sorted_keys, keys), len(sorted_keys) - 1)
+    return places, sorted_keys[places] == keys
+
+
+def softmax(logits: Array) -> Array:
+    powers = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)

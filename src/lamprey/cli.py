@@ -1,0 +1,98 @@
+"""The `lamprey` entry point. A command's module is imported only when that command runs."""
+
+import argparse
+import errno
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
+
+from lamprey.errors import LampreyError
+from lamprey.version import VERSION
+
+COMMANDS = {
+    "init": "start a project folder: config, sample sheet, Slurm profile and Snakefile",
+    "run": "run the whole workflow from a config file",
+    "predict": "call new reads with one or more models",
+    "check": "test a sample's files on their first reads, in seconds",
+    "inspect": "describe a corpus, a trained arm or a model",
+    "simulate": "write a simulated aa-tRNA-seq experiment",
+    "shard": "deal a sample's BAM records to shards that run as separate jobs",
+    "bam-filter": "write the POD5 reads that a BAM selects",
+    "levels": "import or learn the k-mer level table, and fit its centre",
+    "prepare": "cut chunks of signal around each site",
+    "merge": "join prepared samples into one corpus, and split it",
+    "train": "train one arm on one comparison",
+    "select": "choose among arms on the validation rows",
+    "calibrate": "turn the chosen arms' scores into probabilities",
+    "evaluate": "score the calibrated model on the test rows",
+    "export": "write and verify the ONNX model",
+    "gather": "turn the calls of a sample's shards into its BAM and tables",
+    "report": "write the HTML report of a run",
+    "benchmark": "show where the time of a training step goes",
+}
+
+
+def load_command(name: str) -> ModuleType:
+    return import_module(f"lamprey.commands.{name.replace('-', '_')}")
+
+
+def top_parser() -> argparse.ArgumentParser:
+    listing = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="lamprey",
+        description="Train classifiers on raw nanopore signal, and call new reads with them.",
+        epilog=f"commands:\n{listing}\n\nexample:\n  lamprey init demo\n"
+        "  lamprey run demo/config.yaml --cores 8",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"lamprey {VERSION}")
+    parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="see COMMAND --help")
+    return parser
+
+
+def run_command(arguments: Sequence[str]) -> None:
+    name = top_parser().parse_args(arguments[:1]).command
+    from lamprey.flags import command_parser, parse
+
+    command = load_command(name)
+    parser = command_parser(name, COMMANDS[name], command.Options, command.EXAMPLE)
+    command.run(parse(parser, command.Options, arguments[1:]))
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+def start_logging() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logging.getLogger("lamprey").addHandler(handler)
+    logging.getLogger("lamprey").setLevel(logging.INFO)
+
+
+def describe_os_error(error: OSError) -> str:
+    place = f"{error.filename}: " if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"{place}the disk is full; free some space and run again"
+    return f"{place}{error.strerror or error}; check the path and its permissions"
+
+
+def main() -> None:
+    # OpenBLAS's idle threads spin at start-up, and no command multiplies large numpy matrices.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Slurm ends a job with SIGTERM; exiting this way removes its partial outputs.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("error: stopped (cancelled, or out of time)"))
+    start_logging()
+    try:
+        run_command(sys.argv[1:] or ["--help"])
+    except LampreyError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {describe_os_error(error)}")
+    except KeyboardInterrupt:
+        sys.exit("error: interrupted")

@@ -1,0 +1,38 @@
+from pydantic import Field
+
+from lamprey.corpus.manifest import MANIFEST_FILE
+from lamprey.corpus.table import SCHEMA
+from lamprey.corpus.writer import ChunkWriter, TableWriter
+from lamprey.errors import LampreyError
+from lamprey.reads.fates import FATES_FILE
+from lamprey.reads.prepare import Cutting, Labelling, Preparation
+from lamprey.settings.base import Settings, UserPath
+from lamprey.storage import refuse_overwrite, whole_folder
+
+EXAMPLE = """lamprey prepare --pod5 wt.pod5 --bam wt.bam --motif GTTCGA --offset 2 \\
+    --label wt --reference ref.fa --out prepared/wt"""
+
+
+class Options(Settings):
+    cutting: Cutting
+    labelling: Labelling
+    maps: bool = Field(True, description="Store base-to-signal maps, which signal_kmer needs.")
+    shard: bool = Field(False, description="One shard of a sample: merge judges their joint yield.")
+    out: UserPath = Field(description="The corpus folder to write.")
+
+
+def run(options: Options) -> None:
+    cutting, labelling = options.cutting, options.labelling
+    if not (labelling.label or labelling.read_labels):
+        raise LampreyError("the reads have no label; give --label or --read-labels")
+    refuse_overwrite([options.out], [*cutting.files.pod5, *cutting.files.bam, cutting.reference])
+    sample = labelling.sample or options.out.resolve().name
+    with whole_folder(options.out, MANIFEST_FILE) as folder:
+        preparation = Preparation(cutting, labelling.model_copy(update={"sample": sample}), folder)
+        with ChunkWriter(folder, preparation.spec) as tensors, TableWriter(folder, SCHEMA) as table:
+            for chunks, rows in preparation.batches():
+                tensors.append(chunks if options.maps else chunks.without_maps())
+                table.append(rows)
+        manifest, fates = preparation.finish(options.shard)
+        fates.save(folder / FATES_FILE)
+        manifest.save(folder / MANIFEST_FILE)

@@ -1,0 +1,1 @@
+"""Stored chunks, their table and their split."""

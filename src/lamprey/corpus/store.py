@@ -1,0 +1,105 @@
+"""A corpus, in memory or memory-mapped."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from lamprey.arrays import Array
+from lamprey.corpus.chunks import RAGGED, Chunks
+from lamprey.corpus.encoding import Encoding, choose_encoding
+from lamprey.corpus.leech import read_npz
+from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
+from lamprey.corpus.table import SCHEMA, TABLE_FILE, ChunkTable
+from lamprey.errors import LampreyError
+from lamprey.settings.chunks import ChunkSpec
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TensorCorpus:
+    """Chunks and the table that describes them. Nothing in it can be changed."""
+
+    chunks: Chunks
+    table: ChunkTable
+    manifest: Manifest
+    path: Path | None = None
+
+    def __post_init__(self) -> None:
+        if problem := _inconsistency(self.chunks, len(self.table), self.spec):
+            raise LampreyError(f"{self}: damaged ({problem}); make the corpus again")
+        for _, array in self.chunks.arrays():
+            array.flags.writeable = False
+
+    @classmethod
+    def open(cls, path: str | PathLike[str]) -> Self:
+        """Maps a corpus folder into memory. Its pages are read on use, and shared."""
+        folder = Path(path)
+        manifest = Manifest.load(folder / MANIFEST_FILE)
+        names = [name for name, _ in Chunks.empty(manifest.spec).arrays()]
+        chunks = Chunks(**{name: _map(folder / f"{name}.npy") for name in names})
+        return cls(chunks, ChunkTable(folder / TABLE_FILE), manifest, folder)
+
+    @classmethod
+    def from_chunks(cls, parts: Sequence[tuple[Chunks, pa.Table]], manifest: Manifest) -> Self:
+        """Copies batches of chunks, each with its rows of the table, into one corpus."""
+        chunks = Chunks.concat([Chunks.empty(manifest.spec), *(chunks for chunks, _ in parts)])
+        tables = [table for _, table in parts] or [SCHEMA.empty_table()]
+        return cls(chunks, ChunkTable(pa.concat_tables(tables)), manifest)
+
+    @classmethod
+    def from_npz(cls, path: str | PathLike[str]) -> Self:
+        """Reads a corpus of leech's, whose `prepare_config.json` lies beside it."""
+        chunks, table, manifest = read_npz(Path(path))
+        return cls(chunks, ChunkTable(table), manifest, Path(path))
+
+    def __len__(self) -> int:
+        return len(self.chunks)
+
+    def __repr__(self) -> str:
+        return str(self.path or "the corpus in memory")
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # Another process maps the same files instead of receiving a copy.
+        if self.path and self.path.is_dir():
+            return type(self).open, (self.path,)
+        return super().__reduce_ex__(protocol)
+
+    @property
+    def spec(self) -> ChunkSpec:
+        return self.manifest.spec
+
+    @property
+    def is_contiguous(self) -> bool:
+        return all(array.flags.c_contiguous for _, array in self.chunks.arrays())
+
+    @cached_property
+    def mapped_count(self) -> int:
+        return self.chunks.count_mapped()
+
+    @cached_property
+    def effective_seq_encoding(self) -> Encoding:
+        """What the encoding `auto` comes to. An error if only some chunks have a map."""
+        return choose_encoding(self.mapped_count, len(self), "auto", None, self)
+
+
+def _map(path: Path) -> Array:
+    try:
+        return np.asarray(np.load(path, mmap_mode="r"))
+    except (OSError, ValueError, EOFError) as error:
+        raise LampreyError(f"{path}: damaged ({error}); make the corpus again") from None
+
+
+def _inconsistency(chunks: Chunks, rows: int, spec: ChunkSpec) -> str | None:
+    for (name, array), (_, model) in zip(chunks.arrays(), Chunks.empty(spec).arrays(), strict=True):
+        length = len(array) if name in RAGGED.values() else rows + (name in RAGGED)
+        if array.shape != (length, *model.shape[1:]) or array.dtype != model.dtype:
+            return f"{name} is {array.dtype} {array.shape}, for {rows:,} rows"
+    for offsets, values in RAGGED.items():
+        if getattr(chunks, offsets)[-1] != len(getattr(chunks, values)):
+            return f"{offsets} does not fit {values}"
+    return None

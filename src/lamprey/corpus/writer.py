@@ -1,0 +1,72 @@
+"""Writes a corpus folder batch by batch."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lamprey.corpus.chunks import RAGGED, Chunks
+from lamprey.corpus.table import TABLE_FILE
+from lamprey.settings.chunks import ChunkSpec
+
+ROWS_PER_GROUP = 1 << 16
+
+
+class ChunkWriter(ExitStack):
+    """One `.npy` file for each field."""
+
+    def __init__(self, folder: Path, spec: ChunkSpec) -> None:
+        super().__init__()
+        self._empty = dict(Chunks.empty(spec).arrays())
+        self._lengths = {name: len(array) for name, array in self._empty.items()}
+        self._files = {
+            name: self.enter_context((folder / f"{name}.npy").open("wb")) for name in self._empty
+        }
+        self._write_headers()
+        for name, array in self._empty.items():
+            self._files[name].write(array.tobytes())
+        self.callback(self._write_headers)
+
+    def append(self, chunks: Chunks) -> None:
+        before = dict(self._lengths)
+        for name, array in chunks.arrays():
+            data = array[1:] + before[RAGGED[name]] if name in RAGGED else array
+            self._files[name].write(np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
+            self._lengths[name] += len(data)
+
+    def _write_headers(self) -> None:
+        """numpy pads a header so that its first dimension can grow in place."""
+        for name, array in self._empty.items():
+            shape = (self._lengths[name], *array.shape[1:])
+            header = {"descr": array.dtype.str, "fortran_order": False, "shape": shape}
+            self._files[name].seek(0)
+            np.lib.format.write_array_header_1_0(self._files[name], header)
+
+
+class TableWriter:
+    """Row groups have a fixed size, so that the file does not depend on how the rows arrived."""
+
+    def __init__(self, folder: Path, schema: pa.Schema) -> None:
+        repetitive = [field.name for field in schema if pa.types.is_dictionary(field.type)]
+        self._writer = pq.ParquetWriter(
+            folder / TABLE_FILE, schema, use_dictionary=repetitive, write_statistics=False
+        )
+        self._pending: list[pa.Table] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        with self._writer:
+            if not failure and sum(map(len, self._pending)):
+                self._writer.write_table(pa.concat_tables(self._pending))
+
+    def append(self, table: pa.Table) -> None:
+        self._pending.append(table)
+        if whole := sum(map(len, self._pending)) // ROWS_PER_GROUP * ROWS_PER_GROUP:
+            rows = pa.concat_tables(self._pending)
+            self._writer.write_table(rows.slice(0, whole), ROWS_PER_GROUP)
+            self._pending = [rows.slice(whole)]

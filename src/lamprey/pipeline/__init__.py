@@ -1,0 +1,1 @@
+"""What the Snakemake rules know: the config, the sample sheet and the plan of jobs."""

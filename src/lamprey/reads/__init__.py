@@ -1,0 +1,1 @@
+"""From POD5 and BAM files to chunks."""

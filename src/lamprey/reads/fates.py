@@ -1,0 +1,92 @@
+"""What became of a sample's records, and whether that is a yield to go on with."""
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Self
+
+from lamprey.errors import LampreyError
+from lamprey.extension import native
+from lamprey.storage import Document
+
+FATES_FILE = "fates.json"
+READ_FATES_FILE = "read_fates.tsv"
+
+GROUP = {name: group for name, group, _ in native.FATES}
+MEANING = {name: meaning for name, _, meaning in native.FATES}
+ALWAYS_SHOWN = ("extracted", "no_site", "missing_from_pod5")
+
+
+class Fates(Document):
+    FORMAT: ClassVar[str] = "lamprey fates"
+
+    records: int
+    chunks: int
+    fates: dict[str, int]
+
+    @classmethod
+    def from_counts(cls, counts: Sequence[int], records: int, chunks: int) -> Self:
+        return cls(records=records, chunks=chunks, fates=dict(zip(GROUP, counts, strict=True)))
+
+    @classmethod
+    def total(cls, parts: Iterable["Fates"]) -> Self:
+        parts = list(parts)
+        counts = [sum(part.fates.get(name, 0) for part in parts) for name in GROUP]
+        records, chunks = sum(p.records for p in parts), sum(p.chunks for p in parts)
+        return cls.from_counts(counts, records, chunks)
+
+    @property
+    def failures(self) -> dict[str, int]:
+        return {name: n for name, n in self.fates.items() if n and GROUP[name] == "failure"}
+
+    @property
+    def failed(self) -> int:
+        return sum(self.failures.values())
+
+    @property
+    def attempted(self) -> int:
+        return self.fates["no_site"] + self.failed + self.fates["extracted"]
+
+    def yield_line(self) -> str:
+        others = [name for name, n in self.fates.items() if n and GROUP[name] == "left_out"]
+        counts = [f"{self.fates[name]:,} {name}" for name in dict.fromkeys([*ALWAYS_SHOWN, *others])]
+        failures = ", ".join(f"{n:,} {name}" for name, n in self.failures.items())
+        counts.append(f"{self.failed:,} failed" + (f" ({failures})" if failures else ""))
+        return f"read yield: {self.records:,} records, {self.chunks:,} chunks; {', '.join(counts)}"
+
+    def main_failure(self) -> str:
+        name = max(self.failures, key=self.failures.__getitem__)
+        return f"mostly {name}: {MEANING[name]}"
+
+    def require_few_failures(self, source: object, limit: float) -> None:
+        if self.failed > limit * self.attempted:
+            raise LampreyError(
+                f"{source}: {self.failed:,} of {self.attempted:,} attempted reads failed, over the "
+                f"limit of {limit:.0%} (max_failure_fraction); {self.main_failure()}"
+            )
+
+    def judge(self, source: object, sites: str, limit: float) -> list[str]:
+        """Stops on no chunks or too many failures, and returns any warning."""
+        if not self.chunks:
+            raise LampreyError(
+                f"{source}: no chunks from {self.records:,} records "
+                f"({self.fates['missing_from_pod5']:,} missing_from_pod5, "
+                f"{self.fates['no_site']:,} no_site, {self.failed:,} failed); "
+                f"{self._why_none(sites)}"
+            )
+        self.require_few_failures(source, limit)
+        if self.failed > self.fates["extracted"]:
+            with_site = self.failed + self.fates["extracted"]
+            share = f"{self.failed:,} of the {with_site:,} reads with a site failed"
+            return [f"{source}: {share}; {self.main_failure()}"]
+        return []
+
+    def _why_none(self, sites: str) -> str:
+        if self.failed:
+            return self.main_failure()
+        if self.fates["no_site"]:
+            return f"no read that was found has a site ({sites}); check the motif and the reference"
+        if self.fates["missing_from_pod5"]:
+            return "the POD5 holds none of these reads; give the POD5 that was basecalled"
+        if not self.records:
+            return "the file is empty; check the path"
+        name = max(self.fates, key=self.fates.__getitem__)
+        return f"{self.fates[name]:,} are {name}: {MEANING[name]}"

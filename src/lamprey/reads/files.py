@@ -1,0 +1,82 @@
+"""A sample's files, opened and checked."""
+
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lamprey.errors import LampreyError
+from lamprey.extension import native
+from lamprey.progress import warn
+from lamprey.reads.chemistry import Chemistry, basecall_models, detect
+from lamprey.reads.pod5_paths import find_pod5
+from lamprey.settings.chunks import Molecule
+from lamprey.settings.reads import Filter, ReadFiles
+
+
+class OpenReads:
+    """Lists every bad file at once. Temporary files go in `scratch`."""
+
+    def __init__(self, files: ReadFiles, scratch: Path, threads: int) -> None:
+        self.files, self.scratch, self.threads = files, scratch, threads
+        self.pod5 = find_pod5(files.pod5)
+        self._upgraded: tempfile.TemporaryDirectory[str] | None = None
+        scratch.mkdir(parents=True, exist_ok=True)
+        problems, peeks = [], []
+        try:
+            current = [self._in_current_schema(path) for path in self.pod5]
+            self.index = native.Pod5Index(current, files.skip_bad_files)
+        except LampreyError as error:
+            problems.append(str(error))
+        for path in (*files.bam, *files.moves_bam):
+            try:
+                peeks.append(native.peek_bam(path))
+            except LampreyError as error:
+                problems.append(str(error))
+        if problems:
+            raise LampreyError("\n".join(problems))
+        self.header = "\n".join(header for header, _ in peeks)
+        groups = [line for line in self.header.splitlines() if line.startswith("@RG")]
+        self.basecall_models = basecall_models(groups + [group for _, group in peeks])
+        self.runs: list[dict[str, Any]] = json.loads(self.index.runs())
+        self.warnings = warn(self._file_warnings())
+
+    def chemistry(self, stated: Molecule | None = None) -> Chemistry:
+        found = detect(self.runs, self.basecall_models, stated, self.files.bam[0])
+        if found is None:
+            raise LampreyError(f"{self.pod5[0]}: holds no reads; give the POD5s of this BAM")
+        return found
+
+    def records(self, keep: Filter, read_ids: Sequence[str] | None = None) -> dict[str, Any]:
+        """The extension's description of the records to use."""
+        return {
+            **self.files.model_dump(mode="json", include={"bam", "moves_bam"}),
+            "filter": keep.model_dump(mode="json", include=set(Filter.model_fields))
+            | {"read_ids": read_ids},
+            "scratch": str(self.scratch),
+            "threads": self.threads,
+        }
+
+    def _file_warnings(self) -> list[str]:
+        warnings = [f"skipped {problem}" for problem in self.index.skipped()]
+        if repeated := self.index.repeated_ids():
+            warnings.append(f"{repeated:,} read ids recur in the POD5s; the first of each is used")
+        return warnings
+
+    def _in_current_schema(self, path: Path) -> Path:
+        """The `pod5` library rewrites a file of schema 0 to 2 into a temporary one."""
+        if not native.is_legacy_pod5(path):
+            return path
+        import lib_pod5
+
+        self._upgraded = self._upgraded or tempfile.TemporaryDirectory(
+            prefix=".upgraded.", dir=self.scratch
+        )
+        copy = Path(tempfile.mkdtemp(dir=self._upgraded.name)) / path.name
+        try:
+            lib_pod5.update_file(lib_pod5.open_file(str(path)), str(copy))
+        except RuntimeError:
+            # The index reports it with the other bad files.
+            return path
+        return copy

@@ -1,0 +1,96 @@
+"""What all settings share: they are frozen, reject unknown keys and explain their errors."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+)
+
+Item = TypeVar("Item")
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False, protected_namespaces=()
+    )
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else () if value is None else (value,)
+
+
+def _located(path: Path, info: ValidationInfo) -> Path:
+    """In a config, a path is relative to the file that names it."""
+    folder = (info.context or {}).get("folder", "")
+    return Path(folder) / os.path.expanduser(path)  # noqa: PTH111 (keeps an unknown ~user as it is)
+
+
+def _available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+# One value or a list of them.
+Several = Annotated[tuple[Item, ...], BeforeValidator(_listed)]
+UserPath = Annotated[Path, AfterValidator(_located)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32, description="Seed of every random choice.")]
+Threads = Annotated[
+    int,
+    Field(ge=0, le=1024, validate_default=True, description="Threads; 0 is one a core, up to 8."),
+    AfterValidator(lambda threads: threads or min(_available_cores(), 8)),
+]
+
+
+def explain(
+    error: ValidationError,
+    settings: type[Settings],
+    name: Callable[[Sequence[str]], str] = ".".join,
+) -> str:
+    """Each problem with its key and, for an unknown key, the nearest known one."""
+    problems = []
+    for problem in error.errors():
+        keys = [key for key in problem["loc"] if isinstance(key, str) and "[" not in key]
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            message = f"unknown key; {_suggestion(keys, settings)}"
+        elif problem["type"] == "missing":
+            message = "required, but not given"
+        elif problem["type"] == "value_error" and isinstance(problem["input"], dict):
+            # A check across fields names them itself.
+            keys = keys if name == ".".join else []
+        elif isinstance(problem["input"], str | int | float):
+            message += f" (got {problem['input']!r})"
+        problems.append(f"{name(keys)}: {message}" if keys else message)
+    return "; ".join(dict.fromkeys(problems))
+
+
+def _suggestion(keys: list[str], settings: type[Settings]) -> str:
+    section = settings
+    for key in keys[:-1]:
+        if key in section.model_fields:
+            section = next(sections_in(section.model_fields[key].annotation), section)
+    if near := get_close_matches(keys[-1].lower(), section.model_fields, 1):
+        return f"did you mean {near[0]}?"
+    for key, field in settings.model_fields.items():
+        if any(keys[-1] in other.model_fields for other in sections_in(field.annotation)):
+            return f"it belongs under {key}"
+    return f"use one of {', '.join(section.model_fields)}"
+
+
+def sections_in(kind: Any) -> Iterator[type[Settings]]:
+    """The settings classes that a type is made of."""
+    if get_args(kind):
+        for part in get_args(kind):
+            yield from sections_in(part)
+    elif isinstance(kind, type) and issubclass(kind, Settings):
+        yield kind

@@ -1,0 +1,87 @@
+"""Which files to read, which of their records to use, and where the sites are."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
+
+from lamprey.settings.base import Settings, Several, Share, UserPath
+
+MAX_MOTIF = 100
+
+ReferencePath = Annotated[
+    UserPath | None,
+    Field(description="FASTA that the reads were aligned to; optional when they have MD tags."),
+]
+
+
+class ReadFiles(Settings):
+    pod5: Several[UserPath] = Field(
+        min_length=1, description="POD5 files, folders of them, or text files that list them."
+    )
+    bam: Several[UserPath] = Field(min_length=1, description="BAM or SAM files of those reads.")
+    moves_bam: Several[UserPath] = Field(
+        (), description="The basecaller's BAM, where the aligned one lost its move tables."
+    )
+    skip_bad_files: bool = Field(False, description="Go on without POD5 files that do not open.")
+
+
+class Filter(Settings):
+    mapped: bool = Field(False, description="Keep only mapped reads.")
+    region: Several[str] = Field(
+        (), description="Keep reads that overlap NAME or NAME:FIRST-LAST, counted from 1."
+    )
+    region_bed: UserPath | None = Field(None, description="Keep reads that overlap this BED file.")
+    min_mapq: int = Field(0, ge=0, le=255, description="Lowest mapping quality kept.")
+    supplementary: bool = Field(False, description="Use supplementary alignments too.")
+
+
+class Accounting(Settings):
+    max_failure_fraction: Share = Field(
+        0.5, description="Stop when more than this share of the attempted reads fail."
+    )
+    read_fates: bool = Field(False, description="List each record's fate in read_fates.tsv.")
+
+
+def _iupac(motif: str) -> str:
+    motif = motif.strip().upper().replace("U", "T")
+    if not re.fullmatch(f"[ACGTRYSWKMBDHVN]{{1,{MAX_MOTIF}}}", motif):
+        raise ValueError(f"a motif is 1 to {MAX_MOTIF} IUPAC letters")
+    return motif
+
+
+class Sites(Settings):
+    """Where chunks are cut. A site meets every condition that is given."""
+
+    motif: Several[Annotated[str, AfterValidator(_iupac)]] = Field(
+        (), description="IUPAC motifs, 5' to 3' on the read's own strand."
+    )
+    offset: Several[NonNegativeInt] = Field(
+        (), description="The site's place in the motif, from 0: one for all motifs, or one each."
+    )
+    bed: UserPath | None = Field(None, description="BED file of sites; its strands are honoured.")
+    anchors: UserPath | None = Field(
+        None, description="Table of each read's sites: read_id and position (from 0)."
+    )
+
+    @model_validator(mode="after")
+    def _offsets_fit(self) -> Self:
+        if len(self.offset) not in (min(1, len(self.motif)), len(self.motif)):
+            raise ValueError("give a motif with its offset: one for all motifs, or one for each")
+        for motif, offset in self.motifs:
+            if offset >= len(motif):
+                raise ValueError(f"offset {offset} lies outside {motif}; it counts from 0")
+        return self
+
+    @property
+    def motifs(self) -> tuple[tuple[str, int], ...]:
+        offsets = self.offset * len(self.motif)
+        return tuple(sorted(set(zip(self.motif, offsets, strict=False))))
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.motif or self.bed or self.anchors)
+
+    def describe(self) -> str:
+        motifs = " or ".join(f"{motif} offset {offset}" for motif, offset in self.motifs)
+        return " and ".join(str(part) for part in (motifs, self.bed, self.anchors) if part)

@@ -1,0 +1,41 @@
+"""How a corpus is split into training, validation and test rows."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from lamprey.settings.base import Settings, Several
+
+SPLITS = ("train", "val", "test")
+
+
+class SplitSettings(Settings):
+    by: Literal["read", "site", "reference"] = Field(
+        "read", description="What stays together on one side of the split."
+    )
+    val_fraction: float = Field(0.15, gt=0, lt=1, description="Share for validation.")
+    test_fraction: float = Field(0.15, gt=0, lt=1, description="Share for the test.")
+    test_runs: Several[str] = Field((), description="Runs held out whole as the test rows.")
+    folds: int | None = Field(
+        None, ge=2, le=100, description="Deal to this many folds, and test on one of them."
+    )
+    test_fold: NonNegativeInt = Field(0, description="That fold, from 0.")
+
+    @model_validator(mode="after")
+    def _leaves_training_rows(self) -> Self:
+        if self.val_fraction + (1 / self.folds if self.folds else self.test_fraction) >= 1:
+            raise ValueError("the validation and test shares leave nothing to train on")
+        if self.test_fold >= (self.folds or 1):
+            raise ValueError("test_fold must be less than folds")
+        if self.folds and self.test_runs:
+            raise ValueError("give folds or test_runs, not both")
+        return self
+
+
+class Pins(Settings):
+    train_sample: Several[str] = Field((), description="Samples pinned whole to training.")
+    val_sample: Several[str] = Field((), description="Samples pinned whole to validation.")
+    test_sample: Several[str] = Field((), description="Samples pinned whole to the test.")
+
+    def by_sample(self) -> dict[str, str]:
+        return {sample: split for split in SPLITS for sample in getattr(self, f"{split}_sample")}
