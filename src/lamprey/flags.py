@@ -49,9 +49,7 @@ def command_parser(
     return parser
 
 
-def parse(
-    parser: argparse.ArgumentParser, options: type[Options], words: Sequence[str]
-) -> Options:
+def parse(parser: argparse.ArgumentParser, options: type[Options], words: Sequence[str]) -> Options:
     remainder = [key for key, field in leaves(options) if REMAINDER in field.metadata]
     known, unknown = parser.parse_known_args(words)
     if unknown and not remainder:

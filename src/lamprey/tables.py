@@ -104,7 +104,9 @@ def _find_header(
     nearest: list[str] = []
     for number, line in enumerate(lines[:LINES_ABOVE_HEADER]):
         for delimiter in DELIMITERS:
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+            cells = next(
+                csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []
+            )
             header = [_column_name(cell) for cell in cells]
             for first, *others in required:
                 header = [first if c in others and first not in header else c for c in header]

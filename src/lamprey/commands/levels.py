@@ -36,7 +36,9 @@ def run(options: Options) -> None:
             found = " but ".join(f"{name} is {kind}" for kind, name in chemistries.items())
             raise LampreyError(f"{options.samples}: {found}; train on one chemistry at a time")
         scope = Scope(Filter(), sample.reference or options.reference)
-        by_label.setdefault(sample.label, []).append(sample_profiles(reads, options.anchoring, scope))
+        by_label.setdefault(sample.label, []).append(
+            sample_profiles(reads, options.anchoring, scope)
+        )
     settled = settle(list(by_label.values()), options.table)
     settled.save(options.out)
     table = settled.table

@@ -31,7 +31,9 @@ def require_compatible(corpora: Sequence[TensorCorpus]) -> None:
 def _differences(first: TensorCorpus, other: TensorCorpus) -> list[str]:
     differences = first.spec.differences(other.spec)
     if first.manifest.motifs != other.manifest.motifs:
-        sites = [" or ".join(f"{m} offset {o}" for m, o in c.manifest.motifs) for c in (first, other)]
+        sites = [
+            " or ".join(f"{m} offset {o}" for m, o in c.manifest.motifs) for c in (first, other)
+        ]
         differences.append(f"motif and offset ({sites[0] or 'none'} and {sites[1] or 'none'})")
     chemistries = first.manifest.origin.chemistry, other.manifest.origin.chemistry
     if chemistries[0] != chemistries[1]:
@@ -48,7 +50,9 @@ def joint_origin(origins: Sequence[Origin]) -> Origin:
     return Origin(
         chemistry=origins[0].chemistry,
         basecallers=tuple(sorted({name for origin in origins for name in origin.basecallers})),
-        reference_from=tuple(sorted({kind for origin in origins for kind in origin.reference_from})),
+        reference_from=tuple(
+            sorted({kind for origin in origins for kind in origin.reference_from})
+        ),
         ambiguities=None if None in listings else joined,
     )
 
@@ -59,7 +63,9 @@ def origin_warnings(origin: Origin) -> list[str]:
         names = ", ".join(origin.basecallers)
         warnings.append(f"the samples have different basecallers ({names}); a model may learn that")
     if len(origin.reference_from) > 1 and origin.ambiguities != {}:
-        warnings.append("only some samples have a FASTA, and its Ns differ from MD tags; give all one")
+        warnings.append(
+            "only some samples have a FASTA, and its Ns differ from MD tags; give all one"
+        )
     return warnings
 
 

@@ -4,8 +4,7 @@ from typing import Literal
 
 from lamprey.errors import LampreyError
 from lamprey.progress import log
-
-Encoding = Literal["signal_kmer", "base_onehot"]
+from lamprey.settings.view import Encoding
 
 
 def describe_unmapped(mapped: int, total: int) -> str:
@@ -16,7 +15,11 @@ def describe_unmapped(mapped: int, total: int) -> str:
 
 
 def choose_encoding(
-    mapped: int, total: int, asked: Encoding | Literal["auto"], fallback: bool | None, source: object
+    mapped: int,
+    total: int,
+    asked: Encoding | Literal["auto"],
+    fallback: bool | None,
+    source: object,
 ) -> Encoding:
     """With `fallback` unset, only `auto` may fall back."""
     if asked == "base_onehot":

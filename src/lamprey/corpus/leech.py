@@ -36,7 +36,9 @@ def read_npz(path: Path) -> tuple[Chunks, pa.Table, Manifest]:
         return _chunks(members, manifest.spec), _table(members, config, path), manifest
     except (KeyError, ValueError, TypeError, IndexError, EOFError, zipfile.BadZipFile) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).split("\n")[0]
-        raise LampreyError(f"{path}: not a whole leech corpus ({cause}); prepare it again") from None
+        raise LampreyError(
+            f"{path}: not a whole leech corpus ({cause}); prepare it again"
+        ) from None
 
 
 def _load(path: Path) -> Members:
@@ -78,8 +80,15 @@ def _letters(values: Array) -> tuple[Array, Array]:
 
 def _chunks(members: Members, spec: ChunkSpec) -> Chunks:
     count = len(members["signals_flat"])
-    layers = [members[name] for name in ("signals_flat", "signal_residuals_flat") if name in members]
-    kmers = np.pad(_letters(members["sequences"])[0], ((0, 0), (KMER_FLANK,) * 2), "constant", constant_values=UNKNOWN_BASE)
+    layers = [
+        members[name] for name in ("signals_flat", "signal_residuals_flat") if name in members
+    ]
+    kmers = np.pad(
+        _letters(members["sequences"])[0],
+        ((0, 0), (KMER_FLANK,) * 2),
+        "constant",
+        constant_values=UNKNOWN_BASE,
+    )
     middle = kmers.shape[1] // 2
     offsets = members.get("seq_to_sig_offsets", np.zeros(count + 1)).astype(np.int64)
     bounds = members.get("seq_to_sig_values", np.zeros(0)).clip(0, sum(spec.window))

@@ -40,6 +40,8 @@ class Manifest(Document):
 
     spec: ChunkSpec
     motifs: tuple[tuple[str, int], ...] = ()
+    # Whether any sample's sites came from a BED file or per-read anchors.
+    listed_sites: bool = False
     origin: Origin = Origin()
     sources: tuple[Source, ...] = ()
     warnings: tuple[str, ...] = ()

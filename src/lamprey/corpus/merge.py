@@ -58,7 +58,9 @@ def merge(corpora: Sequence[TensorCorpus], splitting: Splitting, folder: Path) -
         copying.result()
     manifest.model_copy(update={"repeated_reads": repeated}).save(folder / MANIFEST_FILE)
     counts = ", ".join(f"{n:,} {name}" for name, n in zip(SPLITS, np.bincount(split), strict=True))
-    log.info("merged %s chunks (%s); %d repeated reads kept once", f"{len(split):,}", counts, repeated)
+    log.info(
+        "merged %s chunks (%s); %d repeated reads kept once", f"{len(split):,}", counts, repeated
+    )
 
 
 def _manifest(corpora: Sequence[TensorCorpus], splitting: Splitting) -> Manifest:
@@ -75,6 +77,7 @@ def _manifest(corpora: Sequence[TensorCorpus], splitting: Splitting) -> Manifest
     return Manifest(
         spec=first.spec,
         motifs=first.motifs,
+        listed_sites=any(corpus.manifest.listed_sites for corpus in corpora),
         origin=origin,
         sources=tuple(sources),
         warnings=tuple(dict.fromkeys([*inherited, *warn(warnings)])),
@@ -90,7 +93,9 @@ def _coded(corpora: Sequence[TensorCorpus], column: str) -> Coded:
     return Coded(np.concatenate(recoded), names)
 
 
-def _first_copies(corpora: Sequence[TensorCorpus], starts: Array, label: Coded) -> tuple[Array, int]:
+def _first_copies(
+    corpora: Sequence[TensorCorpus], starts: Array, label: Coded
+) -> tuple[Array, int]:
     """The rows to keep: each read's from the first input that has it. Also counts the others."""
     keys = np.concatenate([corpus.table.numbers("read_key") for corpus in corpora])
     first = first_rows(keys)
@@ -113,7 +118,9 @@ def _split(
     corpora: Sequence[TensorCorpus], label: Coded, keep: Array, splitting: Splitting
 ) -> tuple[Array, Array]:
     settings, like = splitting.settings, splitting.like
-    unit = np.concatenate([units(corpus.table, settings, corpus) for corpus in corpora if len(corpus)])
+    unit = np.concatenate(
+        [units(corpus.table, settings, corpus) for corpus in corpora if len(corpus)]
+    )
     columns = _coded(corpora, "sample"), label, _coded(corpora, "run")
     rows = Rows(unit[keep], *(Coded(column.codes[keep], column.names) for column in columns))
     return assign(rows, settings, splitting.pins, splitting.seed, like.table if like else None)

@@ -64,7 +64,9 @@ def assign(
     np.maximum.at(unit_pins, unit_of_row, pinned)
     strata = np.zeros(len(first), np.int64)
     if settings.by == "read":
-        strata = rows.sample.codes[first] * np.int64(len(rows.label.names)) + rows.label.codes[first]
+        strata = (
+            rows.sample.codes[first] * np.int64(len(rows.label.names)) + rows.label.codes[first]
+        )
     elif (pinned > TRAIN).any():
         raise LampreyError(f"held-out samples and runs need a split by read, not by {settings.by}")
     dealer = Dealer(settings, wants_val=VAL not in pinned, wants_test=TEST not in pinned)
@@ -132,7 +134,9 @@ def _pinned(rows: Rows, settings: SplitSettings, pins: Pins) -> Array:
     return pinned
 
 
-def _follow(like: ChunkTable, settings: SplitSettings, own: Array, split: Array, fold: Array) -> None:
+def _follow(
+    like: ChunkTable, settings: SplitSettings, own: Array, split: Array, fold: Array
+) -> None:
     theirs = split_codes(like, "the corpus to follow")
     known, first = np.unique(units(like, settings, "the corpus to follow"), return_index=True)
     places, found = find(known, own)
@@ -144,7 +148,9 @@ def _require_every_split(label: Coded, split: Array, settings: SplitSettings) ->
     counts = np.bincount(label.codes * 3 + split, minlength=3 * len(label.names)).reshape(-1, 3)
     for name, own in zip(label.names, counts, strict=True):
         if own.any() and not own.all():
-            found = ", ".join(f"{count:,} {split}" for split, count in zip(SPLITS, own, strict=True))
+            found = ", ".join(
+                f"{count:,} {split}" for split, count in zip(SPLITS, own, strict=True)
+            )
             raise LampreyError(
                 f"label {name} is too small to split, or pinned unevenly (chunks: {found}); it "
                 f"needs a {settings.by} of its own in each split"

@@ -1,5 +1,6 @@
 """A corpus, in memory or memory-mapped."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,12 +13,15 @@ import pyarrow as pa
 
 from lamprey.arrays import Array
 from lamprey.corpus.chunks import RAGGED, Chunks
-from lamprey.corpus.encoding import Encoding, choose_encoding
+from lamprey.corpus.encoding import choose_encoding
 from lamprey.corpus.leech import read_npz
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
 from lamprey.corpus.table import SCHEMA, TABLE_FILE, ChunkTable
 from lamprey.errors import LampreyError
 from lamprey.settings.chunks import ChunkSpec
+from lamprey.settings.view import Encoding
+
+DIGEST_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,6 +89,21 @@ class TensorCorpus:
     def effective_seq_encoding(self) -> Encoding:
         """What the encoding `auto` comes to. An error if only some chunks have a map."""
         return choose_encoding(self.mapped_count, len(self), "auto", None, self)
+
+    @cached_property
+    def digest(self) -> str:
+        """Tells corpora apart by settings, by every row's description, and by some rows' data."""
+        digest = hashlib.sha256(self.spec.model_dump_json().encode())
+        for column in ("parent_key", "position"):
+            digest.update(self.table.numbers(column))
+        for column in sorted({"label", "split"} & set(self.table.columns)):
+            codes, names = self.table.codes(column)
+            digest.update(codes)
+            digest.update(repr(names).encode())
+        rows = np.arange(0, len(self), 1 + len(self) // DIGEST_ROWS)
+        for _, array in self.chunks.take(rows).arrays():
+            digest.update(array)
+        return digest.hexdigest()[:32]
 
 
 def _map(path: Path) -> Array:

@@ -69,7 +69,9 @@ class ChunkTable:
 
     def numbers(self, column: str) -> Array:
         parts = [to_numpy(batch[0]) for batch in self.batches(column)]
-        return np.concatenate(parts or [np.zeros(0, SPLIT_SCHEMA.field(column).type.to_pandas_dtype())])
+        return np.concatenate(
+            parts or [np.zeros(0, SPLIT_SCHEMA.field(column).type.to_pandas_dtype())]
+        )
 
     def codes(self, column: str) -> tuple[Array, list[str]]:
         """A text column as each row's place among the sorted names that occur, and those names."""

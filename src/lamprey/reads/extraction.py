@@ -83,7 +83,9 @@ class Extraction:
         profiles: list[list[tuple[Array, Array]]] | None = [[] for _ in self.recipes]
         for arrays in self._arrays():
             if profiles is not None and any(own["profiles"] for own in arrays):
-                profiles = [old + own["profiles"] for old, own in zip(profiles, arrays, strict=True)]
+                profiles = [
+                    old + own["profiles"] for old, own in zip(profiles, arrays, strict=True)
+                ]
             elif profiles is not None and any(profiles):
                 self._judge_pairing(profiles)
                 profiles = None
@@ -161,13 +163,17 @@ class Extraction:
 
     def _judge_pairing(self, profiles: Sequence[list[tuple[Array, Array]]]) -> None:
         for recipe, own in zip(self.recipes, profiles, strict=False):
-            self.warnings += warn(Profiles.of(own).judge(recipe.spec.levels, self.reads.files.bam[0]))
+            self.warnings += warn(
+                Profiles.of(own).judge(recipe.spec.levels, self.reads.files.bam[0])
+            )
 
 
 def _describe(recipe: Recipe) -> dict[str, Any]:
     sites = recipe.sites
     if sites and sites.is_empty:
-        raise LampreyError("no sites are given; give a motif with its offset, a BED file or anchors")
+        raise LampreyError(
+            "no sites are given; give a motif with its offset, a BED file or anchors"
+        )
     return {
         "spec": recipe.spec.model_dump(exclude={"levels", "cut_by"}),
         "sites": sites

@@ -47,7 +47,9 @@ class Fates(Document):
 
     def yield_line(self) -> str:
         others = [name for name, n in self.fates.items() if n and GROUP[name] == "left_out"]
-        counts = [f"{self.fates[name]:,} {name}" for name in dict.fromkeys([*ALWAYS_SHOWN, *others])]
+        counts = [
+            f"{self.fates[name]:,} {name}" for name in dict.fromkeys([*ALWAYS_SHOWN, *others])
+        ]
         failures = ", ".join(f"{n:,} {name}" for name, n in self.failures.items())
         counts.append(f"{self.failed:,} failed" + (f" ({failures})" if failures else ""))
         return f"read yield: {self.records:,} records, {self.chunks:,} chunks; {', '.join(counts)}"

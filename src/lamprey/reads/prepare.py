@@ -101,6 +101,7 @@ class Preparation:
         manifest = Manifest(
             spec=self.spec,
             motifs=cutting.sites.motifs,
+            listed_sites=bool(cutting.sites.bed or cutting.sites.anchors),
             origin=self._extraction.origin(),
             sources=(source,),
             warnings=tuple(self._extraction.warnings),

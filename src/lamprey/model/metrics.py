@@ -1,0 +1,85 @@
+"""What evaluate records. All of it is of the test rows, weighted to the model's class prior."""
+
+from typing import ClassVar
+
+from lamprey.model.records import Classes
+from lamprey.settings.base import Settings
+from lamprey.storage import Document
+
+Interval = tuple[float, float]
+Curve = tuple[tuple[float, float], ...]
+
+
+class Scores(Settings):
+    """With two classes the second is the positive one; with more, each is in turn."""
+
+    auroc: float
+    auprc: float
+    balanced_accuracy: float
+    mcc: float
+    f1: float
+    log_loss: float
+    calibration_error: float
+    callable_at_99_precision: float
+
+
+class ClassResult(Settings):
+    """One class against the rest."""
+
+    chunks: int
+    auroc: float
+    # False-positive rate and true-positive rate; recall and precision.
+    roc: Curve
+    precision_recall: Curve
+    # Mean probability and observed share, by bin.
+    reliability: Curve
+
+
+class Group(Settings):
+    """The test rows of one sample, run or reference. It has an AUROC if it has two classes."""
+
+    name: str
+    chunks: int
+    accuracy: float
+    no_call_share: float
+    auroc: float | None
+
+
+class ArmResult(Settings):
+    name: str
+    model: str
+    weight: float
+    val_auroc: float
+    val_log_loss: float
+    test_auroc: float
+
+
+class Importance(Settings):
+    """The rise in log loss when part of the input is shuffled between chunks."""
+
+    # Feature channels, and `signal` and `sequence` as wholes.
+    channels: dict[str, float]
+    # By base, counted from the site.
+    positions: dict[int, float]
+
+
+class Metrics(Scores, Document):
+    FORMAT: ClassVar[str] = "lamprey metrics"
+
+    comparison: str
+    classes: Classes
+    chunks: int
+    reads: int
+    # 95% intervals of the scores, from a bootstrap over reads.
+    intervals: dict[str, Interval]
+    # Chunks by true class (rows) and likeliest class; and by true class, those left uncalled.
+    confusion: tuple[tuple[int, ...], ...]
+    no_calls: tuple[int, ...]
+    by_class: dict[str, ClassResult]
+    by_sample: tuple[Group, ...]
+    by_run: tuple[Group, ...]
+    by_reference: tuple[Group, ...]
+    arms: tuple[ArmResult, ...]
+    importance: Importance
+    sequence_alone_auroc: float
+    warnings: tuple[str, ...]

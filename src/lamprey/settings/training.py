@@ -1,0 +1,140 @@
+"""How an arm is trained."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from lamprey.settings.base import Settings, UserPath
+from lamprey.settings.view import InputKind, ViewSettings
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    meaning: str
+    inputs: tuple[InputKind, ...]
+    # The class in `lamprey.training.networks`; None for a model that is no network.
+    network: str | None
+
+
+_ALL: tuple[InputKind, ...] = ("signal", "sequence", "features")
+MODELS = {
+    "trees": ModelInfo("gradient-boosted trees on per-base features", ("features",), None),
+    "feature_net": ModelInfo("a small network on per-base features", ("features",), "FeatureNet"),
+    "cnn": ModelInfo("a compact convolutional network", _ALL, "CompactCnn"),
+    "conv_lstm": ModelInfo("convolutions, then a two-way LSTM", _ALL, "ConvLstm"),
+    "tcn": ModelInfo("residual dilated convolutions", _ALL, "Tcn"),
+}
+
+
+def _known(name: str) -> str:
+    if name not in MODELS:
+        raise ValueError(f"not a model; choose from {', '.join(MODELS)}")
+    return name
+
+
+class AugmentConfig(Settings):
+    """Each augmentation draws one parameter a chunk. Networks only."""
+
+    jitter: NonNegativeFloat = Field(0.0, description="SD of the noise added to each sample.")
+    scale: tuple[PositiveFloat, PositiveFloat] = Field(
+        (1.0, 1.0), description="Least and greatest factor on the signal."
+    )
+    shift: NonNegativeFloat = Field(0.0, description="Most bases by which all inputs move.")
+    time_mask: NonNegativeInt = Field(0, description="Most bases zeroed in all inputs.")
+    feature_noise: NonNegativeFloat = Field(
+        0.0, description="Noise on features, as a multiple of each channel's training SD."
+    )
+    time_stretch: tuple[PositiveFloat, PositiveFloat] = Field(
+        (1.0, 1.0), description="Least and greatest stretch of time about the focus."
+    )
+
+    @model_validator(mode="after")
+    def _ranges_rise(self) -> Self:
+        for name in ("scale", "time_stretch"):
+            if getattr(self, name)[0] > getattr(self, name)[1]:
+                raise ValueError(f"{name} gives the least factor first")
+        return self
+
+
+class Sampling(Settings):
+    max_chunks_per_read: PositiveInt | None = Field(
+        None, description="Most training chunks taken from one read."
+    )
+    max_chunks_per_class: PositiveInt | None = Field(
+        None, description="Most training chunks taken from one class."
+    )
+    balance: Literal["weights", "sampling", "none"] = Field(
+        "weights", description="Even out the classes in the loss, or in what a network draws."
+    )
+
+
+class NetworkSettings(Settings):
+    width: int = Field(32, ge=4, le=1024, description="Channels of a network's layers.")
+    dropout: float = Field(0.1, ge=0, lt=1, description="Share of units dropped in training.")
+    epochs: PositiveInt = Field(30, description="Most passes over the training rows.")
+    patience: PositiveInt = Field(10, description="Stop after this many epochs with no gain.")
+    batch_size: PositiveInt | None = Field(
+        None, description="Chunks a step, over all GPUs. Default: 16 to 512, by the corpus's size."
+    )
+    learning_rate: PositiveFloat = Field(0.003, description="AdamW's peak learning rate.")
+    weight_decay: NonNegativeFloat = Field(0.05, description="AdamW's weight decay.")
+    warmup_epochs: NonNegativeFloat = Field(1.0, description="Epochs in which the rate rises.")
+    schedule: Literal["cosine", "plateau"] = Field("cosine", description="How it then falls.")
+    clip_norm: NonNegativeFloat = Field(1.0, description="Largest gradient norm; 0 is no limit.")
+    loss: Literal["cross_entropy", "focal"] = Field("cross_entropy", description="The loss.")
+    focal_gamma: NonNegativeFloat = Field(2.0, description="The focal loss's exponent.")
+    label_smoothing: float = Field(0.0, ge=0, lt=1, description="Share spread over all classes.")
+    checkpoint_metric: Literal["log_loss", "auroc", "balanced_accuracy"] = Field(
+        "log_loss", description="The validation score that chooses the epoch to keep."
+    )
+    mixed_precision: bool = Field(True, description="Compute in 16 bits on CUDA.")
+    start_from: UserPath | None = Field(
+        None, description="A trained arm's folder, whose weights training starts from."
+    )
+
+
+class TreeSettings(Settings):
+    trees: PositiveInt = Field(300, description="Most rounds of boosting.")
+    tree_leaves: int = Field(8, ge=2, le=1024, description="Most leaves of a tree.")
+    tree_learning_rate: PositiveFloat = Field(0.05, description="Weight of each round.")
+    max_tree_rows: PositiveInt = Field(200_000, description="Most chunks that trees train on.")
+
+
+class Arm(Settings):
+    """A model, its inputs and its settings."""
+
+    model: Annotated[str, AfterValidator(_known)] = Field(
+        "cnn", description=f"One of {', '.join(MODELS)}."
+    )
+    view: ViewSettings = ViewSettings()
+    sampling: Sampling = Sampling()
+    network: NetworkSettings = NetworkSettings()
+    augment: AugmentConfig = AugmentConfig()
+    boosting: TreeSettings = TreeSettings()
+
+    @property
+    def info(self) -> ModelInfo:
+        return MODELS[self.model]
+
+
+# The arms of a config that names none, as flat settings.
+DEFAULT_ARMS: dict[str, dict[str, object]] = {"trees": {"model": "trees"}, "cnn": {"model": "cnn"}}
+
+
+class Hardware(Settings):
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        "auto", description="Where a network trains; auto is CUDA when present."
+    )
+    ranks: PositiveInt = Field(1, description="Processes that train together, one a GPU.")
+    loader_workers: NonNegativeInt | None = Field(
+        None, description="Processes that load batches for each. Default: none on CPU."
+    )

@@ -1,0 +1,59 @@
+"""What one arm sees of a corpus's chunks."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from lamprey.settings.base import Settings, Several, UserPath
+from lamprey.settings.channels import Channel
+from lamprey.settings.chunks import Bases, Samples
+
+Encoding = Literal["signal_kmer", "base_onehot"]
+InputKind = Literal["signal", "sequence", "features"]
+Mask = Literal["none", "before", "after"]
+
+
+class ViewSettings(Settings):
+    crop: tuple[Samples, Samples] | None = Field(
+        None, description="Samples before and after the focus. Default: the corpus's window."
+    )
+    crop_bases: tuple[Bases, Bases] | None = Field(
+        None, description="Bases of features before and after the site. Default: the corpus's."
+    )
+    use_channels: Several[Channel] = Field((), description="Feature channels. Default: all.")
+    drop_channels: Several[Channel] = Field((), description="Feature channels to leave out.")
+    seq_encoding: Literal["auto", "signal_kmer", "base_onehot", "none"] = Field(
+        "auto", description="How a network sees the bases; auto is signal_kmer where maps exist."
+    )
+    encoding_fallback: bool | None = Field(
+        None, description="Use base_onehot on a corpus without maps. Default: only under auto."
+    )
+    mask: Mask = Field(
+        "none", description="Hide the bases on this side of the site, and what derives from them."
+    )
+    dwell_templates: UserPath | None = Field(
+        None, description="Table of label, position and dwell_mean; each label adds a channel."
+    )
+
+
+class Template(Settings):
+    name: str
+    # One value for each base of the view's features; 0 where the table gives none.
+    dwell: tuple[float, ...]
+
+
+class View(Settings):
+    """View settings with nothing left open. It travels with every arm and model."""
+
+    inputs: tuple[InputKind, ...]
+    window: tuple[Samples, Samples]
+    feature_bases: tuple[Bases, Bases]
+    channels: tuple[Channel, ...]
+    templates: tuple[Template, ...] = ()
+    # None for an arm that takes no sequence.
+    seq_encoding: Encoding | None
+    mask: Mask = "none"
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return *self.channels, *(f"dwell_template:{own.name}" for own in self.templates)
