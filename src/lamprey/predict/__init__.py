@@ -1,0 +1,1 @@
+"""Calls new reads: one pass scores their sites, and a second writes the outputs."""
