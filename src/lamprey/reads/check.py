@@ -62,7 +62,7 @@ def check_sample(cutting: Cutting) -> Check:
         warnings += fates.judge(bam, cutting.sites.describe(), limit)
     elif fates.attempted >= ENOUGH_ATTEMPTS and fates.failed == fates.attempted:
         fates.require_few_failures(bam, limit)
-    warnings += profiles.judge(table, bam) + _low_yield(fates, bam)
+    warnings += profiles.judge(table, bam, recipe.has_untried_table) + _low_yield(fates, bam)
     selected = fates.attempted + fates.fates["missing_from_pod5"]
     return Check(
         chemistry=reads.chemistry(recipe.spec.molecule),

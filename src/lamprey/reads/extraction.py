@@ -34,6 +34,8 @@ class Recipe:
     sites: Sites | None
     ambiguities: Ambiguities = field(default_factory=dict)
     fate_listing: Path | None = None
+    # The level table is a published one that no stage has tried on reads yet.
+    has_untried_table: bool = False
 
 
 @dataclass(frozen=True)
@@ -163,9 +165,8 @@ class Extraction:
 
     def _judge_pairing(self, profiles: Sequence[list[tuple[Array, Array]]]) -> None:
         for recipe, own in zip(self.recipes, profiles, strict=False):
-            self.warnings += warn(
-                Profiles.of(own).judge(recipe.spec.levels, self.reads.files.bam[0])
-            )
+            table, bam = recipe.spec.levels, self.reads.files.bam[0]
+            self.warnings += warn(Profiles.of(own).judge(table, bam, recipe.has_untried_table))
 
 
 def _describe(recipe: Recipe) -> dict[str, Any]:

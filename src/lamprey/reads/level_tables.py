@@ -42,12 +42,19 @@ def make_table(values: Array, centre: int) -> LevelTable:
     return LevelTable(k=len(values).bit_length() // 2, centre=centre, values=encoded)
 
 
+def is_settled(path: Path) -> bool:
+    """Whether the file is the `levels` stage's JSON."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(1) == b"{"
+
+
 def load_table(path: Path) -> LevelTable:
     """The `levels` stage's output, or a published table centred on its dominant position."""
-    text = read_text(path)
-    if text.lstrip().startswith("{"):
-        return SettledLevels.from_json(text, path).table
-    values = _parse(text, path)
+    if is_settled(path):
+        return SettledLevels.load(path).table
+    values = _parse(read_text(path), path)
     by_position = values.reshape((4,) * (len(values).bit_length() // 2))
     axes = range(by_position.ndim)
     spread = [by_position.mean(axis=tuple(a for a in axes if a != at)).var() for at in axes]

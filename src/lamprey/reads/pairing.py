@@ -11,14 +11,21 @@ from lamprey.errors import LampreyError
 from lamprey.reads.level_tables import kmer_numbers, level_values
 from lamprey.settings.chunks import UNKNOWN_BASE, LevelTable
 
-# Bases looked at, and the fewest on which a bad fit stops a job instead of warning.
+# Bases looked at, the fewest on which a bad fit warns, and the fewest on which it stops a job.
 PROFILE_BASES = 30_000
+FEWEST_BASES = 500
 ENOUGH_BASES = 2_000
-# Correlations below which the signal is another read's, or the table another chemistry's.
-MIN_SEQUENCE_FIT = 0.2
-MIN_TABLE_FIT = 0.5
-# A table of the right chemistry fits nearly as well as the reads' own 3-mer means.
-MIN_SHARE_OF_OWN_FIT = 0.9
+# Real reads follow their bases at r = 0.68 to 0.90, and another read's signal at under 0.06.
+WEAK_SEQUENCE_FIT = 0.45
+NO_SEQUENCE_FIT = 0.15
+# Neighbouring bases cut at random from a pore's signal correlate at over 0.6; from noise, at 0.
+MIN_PERSISTENCE = 0.2
+# A table's fit as a share of the sequence fit: 0.83 or more for the right chemistry, 0.70 or less
+# for R9.4.1 on R10.4.1, and 0.25 or less for the wrong molecule.
+POOR_TABLE_SHARE = 0.76
+WRONG_TABLE_SHARE = 0.35
+# On fewer distinct 5-mers, the reads' own means can beat the right table by any margin.
+DIVERSE_KMERS = 700
 
 _GAP = 10
 
@@ -72,27 +79,36 @@ class Profiles:
             fits.append(_correlation(means[shifted[unseen]], self.levels[unseen]))
         return max(fits)
 
-    def judge(self, table: LevelTable | None, source: object) -> list[str]:
-        """Stops on a clear mismatch; on few bases it returns the problem as a warning."""
-        problem = self._problem(table, source)
-        if problem and len(self) >= ENOUGH_BASES:
-            raise LampreyError(problem)
-        return [problem] if problem and len(self) else []
+    def judge(self, table: LevelTable | None, source: object, is_published: bool) -> list[str]:
+        """Stops on a clear mismatch, and returns a doubtful one as a warning.
 
-    def _problem(self, table: LevelTable | None, source: object) -> str | None:
+        A learned table may know few k-mers, so a poor fit says less about it.
+        """
+        if len(self) < FEWEST_BASES:
+            return []
         own = self.sequence_fit()
         fit = self.table_fit(table)[1] if table else 0.0
-        if max(own, fit) < MIN_SEQUENCE_FIT:
-            return (
-                f"{source}: the read ids match, but the signal does not follow the bases "
-                f"(r = {own:.2f}); give the POD5 that was basecalled, and check the molecule"
+        if max(own, fit) < WEAK_SEQUENCE_FIT:
+            is_clear = max(own, fit) < NO_SEQUENCE_FIT and self._persistence() > MIN_PERSISTENCE
+            problem = (
+                f"the read ids match, but the signal does not follow the bases (r = {own:.2f}); "
+                "give the POD5 that was basecalled, and check the molecule"
             )
-        if table and fit < max(MIN_TABLE_FIT, MIN_SHARE_OF_OWN_FIT * own):
-            return (
-                f"{source}: the level table does not fit these reads (r = {fit:.2f}, against "
-                f"{own:.2f} for their own 3-mer means); use their chemistry's table, or auto"
+        elif table and fit < POOR_TABLE_SHARE * own:
+            is_diverse = np.count_nonzero(np.bincount(self.usable(5, 2)[1])) >= DIVERSE_KMERS
+            is_clear = fit < WRONG_TABLE_SHARE * own or (is_published and is_diverse)
+            problem = (
+                f"the level table does not fit these reads (r = {fit:.2f}, against {own:.2f} for "
+                "their own 3-mer means); use their chemistry's table, or auto"
             )
-        return None
+        else:
+            return []
+        if is_clear and len(self) >= ENOUGH_BASES:
+            raise LampreyError(f"{source}: {problem}")
+        return [f"{source}: {problem}"]
+
+    def _persistence(self) -> float:
+        return _correlation(self.levels[1:], self.levels[:-1])
 
     def _expected(self, values: Array, k: int) -> Array:
         kmers = kmer_numbers(self.bases, k, 0)

@@ -17,7 +17,7 @@ from lamprey.progress import log, warn
 from lamprey.reads.extraction import Batch, Extraction, Recipe, Scope
 from lamprey.reads.fates import READ_FATES_FILE, Fates
 from lamprey.reads.files import OpenReads
-from lamprey.reads.level_tables import load_table
+from lamprey.reads.level_tables import is_settled, load_table
 from lamprey.reads.per_read import read_labels
 from lamprey.settings.base import Settings, Threads, UserPath
 from lamprey.settings.chunks import ChunkSettings
@@ -43,7 +43,8 @@ class Cutting(Settings):
         reads = OpenReads(self.files, scratch, self.threads)
         table = load_table(self.levels) if self.levels else None
         spec = self.chunks.resolve(reads.chemistry(self.chunks.molecule).molecule, table)
-        return reads, Recipe(spec, self.sites, fate_listing=fate_listing)
+        is_untried = self.levels is not None and not is_settled(self.levels)
+        return reads, Recipe(spec, self.sites, {}, fate_listing, is_untried)
 
 
 class Labelling(Settings):

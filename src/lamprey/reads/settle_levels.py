@@ -38,8 +38,9 @@ def settle(by_label: Sequence[Sequence[list[Profile]]], published: Path | None) 
     profiles = Profiles.of([read for pool in pools for read in _first_bases(pool, share)])
     if len(profiles) < MIN_BASES:
         raise LampreyError(f"only {len(profiles)} bases to fit levels on; set levels to none")
-    table = load_table(published) if published else learn_table(profiles)
-    warn(profiles.judge(table, published or "the samples"))
+    table = load_table(published) if published else None
+    warn(profiles.judge(table, published or "the samples", is_published=True))
+    table = table or learn_table(profiles)
     centre, fit = profiles.table_fit(table)
     origin = published.name if published else f"learned from {len(profiles):,} bases"
     return SettledLevels(origin=origin, fit=fit, table=table.model_copy(update={"centre": centre}))
