@@ -1,0 +1,21 @@
+from pydantic import Field
+
+from lamprey.progress import log
+from lamprey.settings.base import Seed, Settings, UserPath
+from lamprey.settings.simulation import Simulation
+from lamprey.simulate.design import MOTIF, OFFSET, SAMPLES, SHEET_FILE
+from lamprey.simulate.experiment import write_experiment
+
+EXAMPLE = "lamprey simulate --reads 500 --out simulated"
+
+
+class Options(Settings):
+    simulation: Simulation
+    seed: Seed = 1
+    out: UserPath = Field(description="The folder for the POD5 and BAM files and their tables.")
+
+
+def run(options: Options) -> None:
+    write_experiment(options.simulation, options.seed, options.out)
+    samples = f"{len(SAMPLES)} samples of {options.simulation.reads:,} reads"
+    log.info("%s: %s; the site is %s offset %d", options.out / SHEET_FILE, samples, MOTIF, OFFSET)

@@ -1,0 +1,1 @@
+"""A simulated aa-tRNA-seq experiment, for the demo and the tests."""

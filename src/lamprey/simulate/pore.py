@@ -1,0 +1,118 @@
+"""Invented tRNAs, and the current that they give in an invented RNA004-like pore.
+
+Sequences and k-mer levels are the same under every seed, so that a model trained on one
+simulation can call another. Levels are in standard deviations of the table.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import numpy as np
+from numpy.random import Generator, default_rng
+
+from lamprey.arrays import Array, offsets_of
+from lamprey.simulate.design import CONTROL_MOTIF, MOTIF, OFFSET, TRNAS, UNCHARGED
+
+LETTERS = "ACGT"
+K, CENTRE = 5, 2
+SAMPLE_RATE = 4000
+MEAN_DWELL, MIN_DWELL, DWELL_SHAPE = 31, 8, 2.5
+# Noise of a base's mean level, and of each sample about that mean.
+BASE_NOISE, SAMPLE_NOISE = 0.2, 0.2
+
+# Each tRNA between its two adapters. n is the same base in all tRNAs; N is each one's own.
+_LAYOUT = "n" * 20 + "N" * 52 + CONTROL_MOTIF + "N" * 15 + MOTIF + "n" * 30
+SITE = _LAYOUT.index(MOTIF) + OFFSET
+# The bases that an amino acid affects.
+NEAR_SITE = slice(SITE - 3, SITE + 4)
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What an amino acid adds to each base near the site."""
+
+    level: tuple[float, ...]
+    log_dwell: tuple[float, ...]
+
+
+EFFECTS = {
+    UNCHARGED: Effect((0.0,) * 7, (0.0,) * 7),
+    "ala": Effect((0.1, 0.3, -0.2, -0.55, -0.3, 0.1, 0.0), (0.0, 0.1, 0.3, 0.6, 0.3, 0.1, 0.0)),
+    "gly": Effect((0.0, -0.1, -0.35, -0.3, 0.15, 0.4, 0.15), (0.0, 0.0, 0.1, 0.3, 0.5, 0.3, 0.1)),
+}
+
+
+def to_text(bases: Array) -> str:
+    return "".join(LETTERS[base] for base in bases.tolist())
+
+
+@cache
+def references() -> dict[str, Array]:
+    """Each tRNA's bases, as places in `LETTERS`. Each has both motifs exactly once."""
+    random, layout = default_rng(0), np.array(list(_LAYOUT))
+    fixed = np.array([LETTERS.find(letter) for letter in _LAYOUT])
+    while True:
+        shared = np.where(layout == "n", random.integers(4, size=len(layout)), fixed)
+        drawn = np.where(layout == "N", random.integers(4, size=(len(TRNAS), len(layout))), shared)
+        if all(to_text(row).count(motif) == 1 for row in drawn for motif in (MOTIF, CONTROL_MOTIF)):
+            return {trna.name: row for trna, row in zip(TRNAS, drawn, strict=True)}
+
+
+@cache
+def kmer_levels() -> Array:
+    """Mostly a sum over positions, led by the centre, with a part of each k-mer's own."""
+    random = default_rng(1)
+    levels = random.normal(0, 0.25, (4,) * K)
+    for axis, weight in enumerate((0.2, 0.45, 0.8, 0.35, 0.15)):
+        by_base = weight * random.permutation([-1.3, -0.5, 0.5, 1.3])
+        levels += by_base.reshape([4 if at == axis else 1 for at in range(K)])
+    return ((levels - levels.mean()) / levels.std()).ravel()
+
+
+@cache
+def _kmer_dwells() -> Array:
+    return MEAN_DWELL * default_rng(2).lognormal(0, 0.2, 4**K)
+
+
+def _kmers(bases: Array) -> Array:
+    padded = np.pad(bases, (CENTRE, K - 1 - CENTRE))
+    return np.lib.stride_tricks.sliding_window_view(padded, K) @ 4 ** np.arange(K - 1, -1, -1)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One molecule's current in picoamps, 5' to 3', and the bounds of its bases in it."""
+
+    picoamps: Array
+    bounds: Array
+
+
+@dataclass(frozen=True)
+class FlowCell:
+    """What differs from one run to the next."""
+
+    levels: Array
+    baseline: float
+    gain: float
+    slowness: float
+
+    @classmethod
+    def draw(cls, random: Generator) -> Self:
+        return cls(
+            levels=kmer_levels() + random.normal(0, 0.02, 4**K),
+            baseline=random.normal(80, 3),
+            gain=random.normal(17, 0.7),
+            slowness=random.lognormal(0, 0.03),
+        )
+
+    def trace(self, bases: Array, label: str, strength: float, random: Generator) -> Trace:
+        kmers, effect = _kmers(bases), EFFECTS[label]
+        levels = self.levels[kmers] + random.normal(0, BASE_NOISE, len(bases))
+        levels[NEAR_SITE] += strength * np.array(effect.level)
+        means = _kmer_dwells()[kmers] * self.slowness * random.lognormal(0, 0.1)
+        means[NEAR_SITE] *= np.exp(strength * np.array(effect.log_dwell))
+        dwells = random.gamma(DWELL_SHAPE, means / DWELL_SHAPE).astype(int).clip(MIN_DWELL)
+        samples = np.repeat(levels, dwells) + random.normal(0, SAMPLE_NOISE, dwells.sum())
+        baseline, gain = random.normal(self.baseline, 2), random.normal(self.gain, 0.5)
+        return Trace(baseline + gain * samples, offsets_of(dwells))
