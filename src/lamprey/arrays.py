@@ -66,3 +66,8 @@ def find(sorted_keys: Array, keys: Array) -> tuple[Array, Array]:
 def softmax(logits: Array) -> Array:
     powers = np.exp(logits - logits.max(axis=1, keepdims=True))
     return powers / powers.sum(axis=1, keepdims=True)
+
+
+def spread_out(rows: Array, most: int) -> Array:
+    """At most this many of the rows, evenly spaced."""
+    return rows[:: max(-(-len(rows) // most), 1)]

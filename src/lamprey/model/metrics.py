@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from lamprey.model.records import Classes
+from lamprey.model.comparisons import Classes
 from lamprey.settings.base import Settings
 from lamprey.storage import Document
 

@@ -3,14 +3,12 @@
 from typing import ClassVar, Literal
 
 from lamprey.corpus.manifest import Origin
+from lamprey.model.comparisons import Classes
 from lamprey.settings.base import Settings
 from lamprey.settings.chunks import ChunkSpec
 from lamprey.settings.training import Arm
 from lamprey.settings.view import View
 from lamprey.storage import Document
-
-# Each class, in the order of the model's outputs, with the labels that it is made of.
-Classes = dict[str, tuple[str, ...]]
 
 CONFIG_FILE = "config.json"
 HISTORY_FILE = "history.json"

@@ -16,6 +16,8 @@ from pydantic import (
 from lamprey.settings.base import Settings, UserPath
 from lamprey.settings.view import InputKind, ViewSettings
 
+Factor = Annotated[float, Field(ge=0.1, le=10)]
+
 
 @dataclass(frozen=True)
 class ModelInfo:
@@ -45,15 +47,15 @@ class AugmentConfig(Settings):
     """Each augmentation draws one parameter a chunk. Networks only."""
 
     jitter: NonNegativeFloat = Field(0.0, description="SD of the noise added to each sample.")
-    scale: tuple[PositiveFloat, PositiveFloat] = Field(
+    scale: tuple[Factor, Factor] = Field(
         (1.0, 1.0), description="Least and greatest factor on the signal."
     )
-    shift: NonNegativeFloat = Field(0.0, description="Most bases by which all inputs move.")
+    shift: NonNegativeInt = Field(0, description="Most bases by which all inputs move.")
     time_mask: NonNegativeInt = Field(0, description="Most bases zeroed in all inputs.")
     feature_noise: NonNegativeFloat = Field(
         0.0, description="Noise on features, as a multiple of each channel's training SD."
     )
-    time_stretch: tuple[PositiveFloat, PositiveFloat] = Field(
+    time_stretch: tuple[Factor, Factor] = Field(
         (1.0, 1.0), description="Least and greatest stretch of time about the focus."
     )
 

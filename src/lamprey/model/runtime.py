@@ -1,0 +1,104 @@
+"""Runs a model file on chunks. Evaluate, export and predict all go through here."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import onnxruntime
+
+from lamprey.arrays import Array
+from lamprey.corpus.chunks import Chunks
+from lamprey.errors import LampreyError
+from lamprey.model.contract import METADATA_KEY, Contract, Member
+from lamprey.settings.chunks import ChunkSpec
+from lamprey.views.encode import model_inputs
+
+NO_CALL = -1
+# Small enough for a network's activations to stay in cache.
+BATCH = 128
+
+
+class Session:
+    """An ONNX graph with one output."""
+
+    def __init__(self, graph: bytes, threads: int, source: object) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+        options.log_severity_level = 4
+        # Idle threads would spin on the cores that the extractor needs.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        except Exception as error:
+            # onnxruntime's errors share no other base class.
+            cause = str(error).rsplit(" : ", 1)[-1].strip()
+            raise LampreyError(f"{source}: not an ONNX model ({cause}); check the path") from None
+
+    def __call__(self, feeds: Mapping[str, Array]) -> Array:
+        return self._session.run(None, feeds)[0]
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        return self._session.get_modelmeta().custom_metadata_map
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """A graph, and how its inputs are cut from chunks."""
+
+    session: Session
+    spec: ChunkSpec
+    members: tuple[Member, ...]
+    class_count: int
+
+    def outputs(self, chunks: Chunks, batch: int = BATCH) -> Array:
+        outputs = np.empty((len(chunks), self.class_count), np.float32)
+        for start in range(0, len(chunks), batch):
+            rows = slice(start, start + batch)
+            outputs[rows] = self.session(self.feeds(chunks.take(rows)))
+        if not np.isfinite(outputs).all():
+            raise LampreyError("the model's output is not finite; check the chunks' normalisation")
+        return outputs
+
+    def feeds(self, chunks: Chunks) -> dict[str, Array]:
+        feeds = {}
+        for member in self.members:
+            inputs = model_inputs(chunks, self.spec, member.view)
+            feeds |= {own.name: inputs[own.kind] for own in member.inputs}
+        return feeds
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    contract: Contract
+    classifier: Classifier
+
+    @classmethod
+    def open(cls, path: Path, threads: int = 1) -> Self:
+        if not path.is_file():
+            raise LampreyError(f"{path}: no such file; give the path of a model.onnx")
+        session = Session(path.read_bytes(), threads, path)
+        if METADATA_KEY not in session.metadata:
+            raise LampreyError(f"{path}: has no lamprey contract; give the model.onnx of a run")
+        contract = Contract.from_json(session.metadata[METADATA_KEY], path)
+        classifier = Classifier(session, contract.spec, contract.members, len(contract.classes))
+        return cls(contract, classifier)
+
+    def probabilities(self, chunks: Chunks) -> Array:
+        return self.classifier.outputs(chunks)
+
+    def calls(self, probabilities: Array) -> Array:
+        return calls(probabilities, self.contract.thresholds)
+
+
+def read_contract(path: Path) -> Contract:
+    return Model.open(path).contract
+
+
+def calls(probabilities: Array, thresholds: tuple[float, ...]) -> Array:
+    """The likeliest class where it reaches its threshold, and else `NO_CALL`."""
+    likeliest = probabilities.argmax(axis=1)
+    is_called = probabilities.max(axis=1) >= np.array(thresholds)[likeliest]
+    return np.where(is_called, likeliest, NO_CALL).astype(np.int16)

@@ -1,0 +1,63 @@
+"""Settles a view against a corpus."""
+
+from collections.abc import Sequence
+
+from lamprey.corpus.encoding import choose_encoding
+from lamprey.corpus.store import TensorCorpus
+from lamprey.errors import LampreyError
+from lamprey.settings.view import Encoding, InputKind, View, ViewSettings
+from lamprey.views.templates import read_templates
+
+
+def resolve_view(settings: ViewSettings, inputs: Sequence[InputKind], corpus: TensorCorpus) -> View:
+    """`inputs` are those that the model declares."""
+    spec = corpus.spec
+    encoding = _encoding(settings, corpus) if "sequence" in inputs else None
+    if settings.crop and spec.window_bases:
+        raise LampreyError(f"{corpus}: its windows are spans of bases, so crop cannot be used")
+    hides_residual = settings.mask != "none" and spec.signal_residual and "signal" in inputs
+    if hides_residual and corpus.mapped_count < len(corpus):
+        raise LampreyError(f"{corpus}: masking the signal's residual needs maps; prepare with them")
+    feature_bases = _within(settings.crop_bases, spec.feature_bases, "crop_bases", corpus)
+    table = settings.dwell_templates
+    if table and "dwell" not in spec.channels:
+        raise LampreyError(f"{corpus}: dwell templates need the channel dwell; prepare with it")
+    return View(
+        inputs=tuple(kind for kind in inputs if kind != "sequence" or encoding),
+        window=_within(settings.crop, spec.window, "crop", corpus),
+        feature_bases=feature_bases,
+        channels=_channels(settings, corpus),
+        templates=read_templates(table, feature_bases) if table else (),
+        seq_encoding=encoding,
+        mask=settings.mask,
+    )
+
+
+def _encoding(settings: ViewSettings, corpus: TensorCorpus) -> Encoding | None:
+    asked, fallback = settings.seq_encoding, settings.encoding_fallback
+    if asked == "none":
+        return None
+    return choose_encoding(corpus.mapped_count, len(corpus), asked, fallback, corpus)
+
+
+def _within(
+    asked: tuple[int, int] | None, stored: tuple[int, int], key: str, corpus: TensorCorpus
+) -> tuple[int, int]:
+    if asked and (asked[0] > stored[0] or asked[1] > stored[1]):
+        raise LampreyError(
+            f"{corpus}: {key} {list(asked)} reaches beyond its {list(stored)}; "
+            "narrow that, or prepare wider chunks"
+        )
+    return asked or stored
+
+
+def _channels(settings: ViewSettings, corpus: TensorCorpus) -> tuple[str, ...]:
+    stored = corpus.spec.channels
+    if absent := [name for name in settings.use_channels if name not in stored]:
+        raise LampreyError(
+            f"{corpus}: it has no channel {absent[0]}; prepare with it, or use {', '.join(stored)}"
+        )
+    wanted = set(settings.use_channels or stored) - set(settings.drop_channels)
+    if not wanted:
+        raise LampreyError("use_channels and drop_channels leave no feature channel; keep one")
+    return tuple(name for name in stored if name in wanted)
