@@ -1,7 +1,6 @@
 """Turns users' names into file names."""
 
 from collections.abc import Iterable
-from urllib.parse import quote
 
 from lamprey.errors import LampreyError
 
@@ -9,10 +8,16 @@ MAX_BYTES = 150
 
 
 def folder_name(name: str) -> str:
-    """Letters, digits, `_`, `-` and inner dots stay; all else is percent-encoded."""
-    kept = (c if c.isalnum() or c in "_-." else quote(c, safe="").replace("~", "%7E") for c in name)
-    text = "".join(kept)
-    return f"%{ord(text[0]):02X}{text[1:]}" if text.startswith((".", "-")) else text
+    """Letters, digits, and inner `_`, `-` and dots stay; each other byte becomes `+XX`.
+
+    The mark is not `%`, which Slurm would expand in the name of a job's log.
+    """
+    text = "".join(c if c.isalnum() or c in "_-." else _escaped(c) for c in name)
+    return _escaped(text[0]) + text[1:] if text.startswith((".", "-")) else text
+
+
+def _escaped(character: str) -> str:
+    return "".join(f"+{byte:02X}" for byte in character.encode())
 
 
 def require_distinct(names: Iterable[str], kind: str, source: object) -> None:

@@ -1,0 +1,50 @@
+"""What a run records about itself, as `run.json`. The report opens only what it names."""
+
+from typing import Any, ClassVar
+
+from lamprey.model.records import Classes
+from lamprey.settings.base import Settings
+from lamprey.storage import Document
+
+RECORD_FILE = "run.json"
+
+
+class SampleEntry(Settings):
+    """Every sample has a check. A predicted one has the calls of each of the run's `models`."""
+
+    name: str
+    # Empty for a sample that is only predicted on, or that has a label for each read.
+    label: str
+    in_corpus: bool
+    predicted: bool
+
+
+class InputFile(Settings):
+    path: str
+    # None for a file that the run itself makes.
+    bytes: int | None
+    modified: str | None
+
+
+class RunRecord(Document):
+    FORMAT: ClassVar[str] = "lamprey run"
+
+    started: str
+    command: str
+    # The working directory, and the mark left in its `.snakemake` folder.
+    directory: str = ""
+    directory_mark: str = ""
+    # Every setting, with the preset and the defaults filled in.
+    config: dict[str, Any]
+    seed: int
+    versions: dict[str, str]
+    inputs: tuple[InputFile, ...]
+    samples: tuple[SampleEntry, ...]
+    # Empty in a run that only predicts; it then has no level table and no corpus.
+    comparisons: dict[str, Classes]
+    arms: dict[str, dict[str, Any]] = {}
+    has_levels: bool = False
+    # In words. Where given, every comparison also has a model at these sites.
+    control_sites: str | None = None
+    # The models that predict: each one's name, and its file relative to the results folder.
+    models: dict[str, str] = {}
