@@ -12,22 +12,26 @@ use crate::{from_json, to_json, to_python};
 #[pyo3(from_item_all)]
 struct CallArrays<'py> {
     record: PyReadonlyArray1<'py, u64>,
-    position: PyReadonlyArray1<'py, i64>,
+    name: PyReadonlyArray1<'py, u8>,
+    position: PyReadonlyArray1<'py, i32>,
     called_base: PyReadonlyArray1<'py, i32>,
     base: PyReadonlyArray1<'py, u8>,
     call: PyReadonlyArray1<'py, i16>,
     probabilities: PyReadonlyArray1<'py, f32>,
+    trained_on: PyReadonlyArray1<'py, bool>,
 }
 
 impl CallArrays<'_> {
     fn slices(&self) -> PyResult<Calls<'_>> {
         Ok(Calls {
             record: self.record.as_slice()?,
+            name: self.name.as_slice()?,
             position: self.position.as_slice()?,
             called_base: self.called_base.as_slice()?,
             base: self.base.as_slice()?,
             call: self.call.as_slice()?,
             probabilities: self.probabilities.as_slice()?,
+            trained_on: self.trained_on.as_slice()?,
         })
     }
 }
@@ -45,11 +49,11 @@ impl Annotator {
     fn new(
         bams: Vec<PathBuf>,
         out: PathBuf,
-        header_lines: Vec<String>,
+        program: &str,
         models: &str,
         threads: usize,
     ) -> PyResult<Self> {
-        let inner = calls::Annotator::new(&bams, &out, &header_lines, from_json(models)?, threads);
+        let inner = calls::Annotator::new(&bams, &out, program, from_json(models)?, threads);
         Ok(Self(Some(Mutex::new(inner.map_err(to_python)?))))
     }
 

@@ -3,6 +3,7 @@ from typing import Annotated
 from pydantic import Field
 
 from lamprey.flags import POSITIONAL
+from lamprey.predict.passes import gather
 from lamprey.predict.settings import Calling, Outputs
 from lamprey.settings.base import Settings, Several, Threads, UserPath
 
@@ -20,3 +21,7 @@ class Options(Settings):
     calling: Calling
     outputs: Outputs
     threads: Threads = 0
+
+
+def run(options: Options) -> None:
+    gather(options.calls, options.bam, options.calling, options.outputs, options.threads)

@@ -1,7 +1,15 @@
+from pathlib import Path
+
 from pydantic import Field
 
+from lamprey.errors import LampreyError
+from lamprey.predict.calls import CALLS_FILE
+from lamprey.predict.passes import predict
+from lamprey.predict.scoring import Scorer
 from lamprey.predict.settings import Calling, Outputs, Scoring
+from lamprey.progress import log, warn
 from lamprey.settings.base import Settings, Threads, UserPath
+from lamprey.storage import refuse_overwrite, whole_folder
 
 EXAMPLE = """lamprey predict --model model.onnx --pod5 run/ --bam aligned.bam \\
     --out-bam calls.bam --out-table calls.tsv.gz --out-summary summary.tsv"""
@@ -14,3 +22,28 @@ class Options(Settings):
     out_calls: UserPath | None = Field(None, description="A folder of calls for `lamprey gather`.")
     shard: bool = Field(False, description="One shard of a sample: gather judges the joint yield.")
     threads: Threads = 0
+
+
+def run(options: Options) -> None:
+    if options.out_calls:
+        _score_only(options, options.out_calls)
+    elif options.shard:
+        raise LampreyError("a shard's calls go to lamprey gather; give --out-calls")
+    else:
+        predict(options.scoring, options.calling, options.outputs, options.threads)
+
+
+def _score_only(options: Options, out: Path) -> None:
+    if options.outputs.paths() or options.calling != Calling():
+        raise LampreyError(
+            "--out-calls stops before any call is made; "
+            "give the other outputs, --threshold and --corpus to lamprey gather"
+        )
+    refuse_overwrite([out], options.scoring.inputs())
+    scorer = Scorer(options.scoring)
+    with whole_folder(out, CALLS_FILE) as folder:
+        calls = scorer.write(folder, options.threads, lists_fates=True)
+        if options.shard:
+            log.info("%s", calls.fates(scorer.cards[0]).yield_line())
+        else:
+            warn(calls.judge_yield(calls.first.bam))

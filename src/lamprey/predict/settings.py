@@ -1,6 +1,8 @@
 """The settings of the two passes."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Self
 
 from pydantic import Field
 
@@ -9,6 +11,14 @@ from lamprey.flags import flag
 from lamprey.settings.base import Settings, Several, Share, UserPath
 from lamprey.settings.chunks import Molecule
 from lamprey.settings.reads import Accounting, Filter, ReadFiles, ReferencePath
+from lamprey.storage import refuse_overwrite
+
+INDEX_SUFFIXES = (".bai", ".csi")
+TABLE_SUFFIXES = (".tsv", ".tsv.gz", ".txt", ".txt.gz", ".parquet")
+
+
+def index_paths(bam: Path) -> list[Path]:
+    return [bam.with_name(bam.name + suffix) for suffix in INDEX_SUFFIXES]
 
 
 class SiteChoice(Settings):
@@ -33,6 +43,11 @@ class Scoring(Settings):
     sites: SiteChoice = SiteChoice()
     filter: Filter = Filter()
     max_failure_fraction: Share = Accounting.model_fields["max_failure_fraction"]  # type: ignore[assignment]
+
+    def selection(self) -> dict[str, str]:
+        """What decides which records and sites are scored, but for the files of reads."""
+        chosen = {"has_reference": bool(self.reference), **dict(self.sites), **dict(self.filter)}
+        return {key: str(value) for key, value in chosen.items()}
 
     def inputs(self) -> list[Path | None]:
         files, sites = self.files, self.sites
@@ -73,7 +88,28 @@ class Outputs(Settings):
             path for _, own in self for path in (own if isinstance(own, tuple) else [own]) if path
         ]
 
-    def require_one_each(self, models: int) -> None:
+    def mapped(self, convert: Callable[[Path], Path]) -> Self:
+        changed = {
+            key: tuple(map(convert, own)) if isinstance(own, tuple) else own and convert(own)
+            for key, own in self
+        }
+        return self.model_copy(update=changed)
+
+    @property
+    def has_tables(self) -> bool:
+        return bool(self.out_table or self.out_summary or self.out_bedmethyl)
+
+    def check(self, models: int, inputs: Sequence[Path | None]) -> None:
+        if not self.paths():
+            raise LampreyError("no output is named; give --out-bam, --out-table or --out-summary")
+        indexes = index_paths(self.out_bam) if self.out_bam else []
+        refuse_overwrite([*self.paths(), *indexes], inputs)
+        for path in (*self.out_table, *self.out_summary):
+            if not path.name.endswith(TABLE_SUFFIXES):
+                endings = ", ".join(TABLE_SUFFIXES)
+                raise LampreyError(f"{path}: not a table's name; end it in one of {endings}")
+        if self.out_bam and self.out_bam.suffix.lower() in (".sam", ".cram"):
+            raise LampreyError(f"{self.out_bam}: only BAM is written; end the name in .bam")
         for key, paths in self:
             if isinstance(paths, tuple) and len(paths) not in (0, models):
                 raise LampreyError(

@@ -1,6 +1,8 @@
 //! Copies every record of a sample into a BAM, adding the models' calls as tags.
 
+mod class_tags;
 pub mod mod_tags;
+mod modifications;
 
 use std::{
     ops::Range,
@@ -9,10 +11,8 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use self::mod_tags::{Group, ModTags};
 use crate::{
-    bam::{record::Record, source::Source, tags, writer::BamWriter},
-    bases::{LETTERS, UNKNOWN, reverse_complement},
+    bam::{record::Record, source::Source, writer::BamWriter},
     error::{Error, Result},
 };
 
@@ -22,37 +22,53 @@ use crate::{
 pub struct Tagging {
     /// Class names as they stand in the `lc` tag.
     pub classes: Vec<String>,
-    /// Classes and their modification codes. A model that has any writes MM and ML, not `lc`.
-    pub mod_codes: Vec<(usize, String)>,
+    /// Modification codes and their classes. A model that has any writes MM and ML, not `lc`.
+    pub mod_codes: Vec<(String, Vec<usize>)>,
     /// The classes whose summed probability is written as `cl`.
     pub charged: Vec<usize>,
 }
 
-/// One model's calls, sorted by record and then along the read.
+/// One model's calls, a row a site, sorted by record and then along the read.
 pub struct Calls<'a> {
     pub record: &'a [u64],
-    pub position: &'a [i64],
+    /// Read names, padded with zeros to one length.
+    pub name: &'a [u8],
+    pub position: &'a [i32],
+    /// The site's index in SEQ from the read's 5' end; -1 where it is deleted.
     pub called_base: &'a [i32],
     /// The code of the site's base in the anchoring sequence.
     pub base: &'a [u8],
     /// The class, or -1 for no call.
     pub call: &'a [i16],
     pub probabilities: &'a [f32],
+    pub trained_on: &'a [bool],
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Written {
     pub records: u64,
+    /// Records that lie before the previous one. Without any, the BAM can be indexed.
+    pub out_of_order: u64,
+    /// It decides the kind of index; 0 in an unaligned BAM.
+    pub longest_reference: u32,
     /// Calls that MM cannot express, because the base is deleted or miscalled in the read.
     pub calls_without_base: u64,
-    /// Records left as they were, because their own MM and ML do not fit their SEQ.
+    /// Calls of a code on a base that an earlier model had called with that code.
+    pub repeated_calls: u64,
+    /// Records that held calls of a code that a model writes.
+    pub replaced_records: u64,
+    /// Records whose own MM and ML do not fit their SEQ, and are left as they were.
     pub stale_records: u64,
 }
 
 pub struct Annotator {
+    first_bam: PathBuf,
     source: Source,
+    /// Read, but beyond the end of the last copy.
+    waiting: Option<Record>,
     writer: BamWriter,
     models: Vec<Tagging>,
+    last_place: (u32, i32),
     written: Written,
 }
 
@@ -64,51 +80,81 @@ struct ReadCalls<'a> {
 }
 
 impl Annotator {
+    /// `program` holds the fields of the new `@PG` line, but for its ID and PP.
     pub fn new(
         bams: &[PathBuf],
         out: &Path,
-        header_lines: &[String],
+        program: &str,
         models: Vec<Tagging>,
         threads: usize,
     ) -> Result<Self> {
         let source = Source::open(bams, threads)?;
         let mut header = source.header.clone();
-        header_lines.iter().for_each(|line| header.push_line(line));
-        let writer = BamWriter::create(out, &header, threads)?;
-        Ok(Self { source, writer, models, written: Written::default() })
+        header.push_line(&program_line(&header.text, program));
+        Ok(Self {
+            first_bam: bams.first().cloned().unwrap_or_default(),
+            writer: BamWriter::create(out, &header, threads)?,
+            source,
+            waiting: None,
+            models,
+            last_place: (0, i32::MIN),
+            written: Written::default(),
+        })
     }
 
-    /// Copies records up to number `end`, given each model's calls on them.
+    /// Copies the records whose ordinals lie before `end`, given each model's calls on them.
     pub fn copy_until(&mut self, end: u64, calls: &[Calls]) -> Result<()> {
         let mut next = vec![0; calls.len()];
-        while self.written.records < end {
-            let Some(mut record) = self.source.next_record()? else {
-                return Err(Error(
-                    "the BAM changed after its reads were called; call them again".into(),
-                ));
-            };
-            let mut on_read = Vec::new();
+        while let Some(mut record) = self.next_before(end)? {
+            let mut on_read = Vec::with_capacity(calls.len());
             for ((model, calls), next) in self.models.iter().zip(calls).zip(&mut next) {
                 let first = *next;
                 *next += calls.record[first..].iter().take_while(|&&n| n == record.ordinal).count();
+                if *next > first && calls.name(first) != record.name() {
+                    return Err(self.other_bam());
+                }
                 on_read.push(ReadCalls { model, calls, rows: first..*next });
             }
-            let (mods, classes): (Vec<_>, Vec<_>) =
-                on_read.into_iter().partition(|read| !read.model.mod_codes.is_empty());
-            add_modifications(&mut record, &mods, &mut self.written);
-            add_classes(&mut record, &classes);
-            self.writer.write(&record)?;
-            self.written.records += 1;
+            modifications::add(&mut record, &on_read, &mut self.written);
+            class_tags::add(&mut record, &on_read);
+            self.write(&record)?;
         }
-        Ok(())
+        let all_placed = calls.iter().zip(next).all(|(calls, next)| next == calls.record.len());
+        if all_placed { Ok(()) } else { Err(self.other_bam()) }
     }
 
-    pub fn finish(mut self) -> Result<Written> {
-        if self.source.next_record()?.is_some() {
-            return Err(Error("the BAM grew after its reads were called; call them again".into()));
-        }
+    pub fn finish(self) -> Result<Written> {
         self.writer.finish()?;
-        Ok(self.written)
+        let lengths = self.source.header.references.iter().map(|reference| reference.1);
+        Ok(Written { longest_reference: lengths.max().unwrap_or(0), ..self.written })
+    }
+
+    fn next_before(&mut self, end: u64) -> Result<Option<Record>> {
+        if self.waiting.is_none() {
+            self.waiting = self.source.next_record()?;
+        }
+        Ok(self.waiting.take_if(|record| record.ordinal < end))
+    }
+
+    fn write(&mut self, record: &Record) -> Result<()> {
+        let place = sort_key(record);
+        self.written.out_of_order += u64::from(place < self.last_place);
+        self.written.records += 1;
+        self.last_place = place;
+        self.writer.write(record)
+    }
+
+    fn other_bam(&self) -> Error {
+        let remedy = "give the BAMs that were called, unchanged and in the same order";
+        Error::at(&self.first_bam, format!("its records are not those of the calls; {remedy}"))
+    }
+}
+
+impl Calls<'_> {
+    fn name(&self, row: usize) -> &[u8] {
+        let width = self.name.len() / self.record.len();
+        let padded = &self.name[row * width..][..width];
+        &padded[..memchr::memchr(0, padded).unwrap_or(width)]
     }
 }
 
@@ -118,89 +164,43 @@ impl ReadCalls<'_> {
         &self.calls.probabilities[row * classes..][..classes]
     }
 
-    fn names(&self) -> String {
-        let name = |row: usize| match usize::try_from(self.calls.call[row]) {
-            Ok(class) => self.model.classes[class].as_str(),
-            Err(_) => "*",
-        };
-        self.rows.clone().map(name).collect::<Vec<_>>().join(",")
+    fn probability_of(&self, row: usize, classes: &[usize]) -> f32 {
+        classes.iter().map(|&class| self.probabilities(row)[class]).sum()
     }
 
-    /// From the site nearest the 3' end, where an amino acid would be.
-    fn charging_byte(&self) -> Option<u8> {
-        let row = self.rows.clone().next_back().filter(|&row| self.calls.call[row] >= 0)?;
-        let charged: f32 = self.model.charged.iter().map(|&c| self.probabilities(row)[c]).sum();
-        Some((255.0 * charged).round() as u8)
+    fn is_called(&self, row: usize) -> bool {
+        self.calls.call[row] >= 0
     }
 }
 
-/// Writes `lc`, `ls`, `lp` and `cl`. Those of an earlier run go, lest they pass for this one's.
-fn add_classes(record: &mut Record, models: &[ReadCalls]) {
-    if models.is_empty() {
-        return;
-    }
-    let mut new = Vec::new();
-    if models.iter().any(|read| !read.rows.is_empty()) {
-        let (mut positions, mut probabilities) = (Vec::new(), Vec::new());
-        for read in models {
-            for row in read.rows.clone() {
-                positions.extend((read.calls.position[row] as i32).to_le_bytes());
-                probabilities.extend(read.probabilities(row).iter().flat_map(|p| p.to_le_bytes()));
-            }
-        }
-        let names: Vec<String> = models.iter().map(ReadCalls::names).collect();
-        tags::push(&mut new, b"lc", b'Z', names.join(";").as_bytes());
-        tags::push_array(&mut new, b"ls", b'i', &positions);
-        tags::push_array(&mut new, b"lp", b'f', &probabilities);
-    }
-    let charging = models.iter().find(|read| !read.model.charged.is_empty());
-    if let Some(byte) = charging.and_then(ReadCalls::charging_byte) {
-        tags::push(&mut new, b"cl", b'C', &[byte]);
-    }
-    let is_ours = |name: &[u8]| {
-        matches!(name, b"lc" | b"ls" | b"lp") || (name == b"cl" && charging.is_some())
-    };
-    record.replace_tags(|tag| is_ours(tag.name()), &new);
+/// Reference and position, mapped or not. The reference -1 sorts last.
+fn sort_key(record: &Record) -> (u32, i32) {
+    let (fields, _) = record.bytes().as_chunks::<4>();
+    (u32::from_le_bytes(fields[0]), i32::from_le_bytes(fields[1]))
 }
 
-fn add_modifications(record: &mut Record, models: &[ReadCalls], written: &mut Written) {
-    if models.iter().all(|read| read.rows.is_empty()) {
-        return;
+/// A `@PG` line with an ID of its own, which follows the header's last program.
+fn program_line(header: &str, fields: &str) -> String {
+    let programs = header.lines().filter(|line| line.starts_with("@PG"));
+    let ids: Vec<&str> =
+        programs.filter_map(|line| line.split('\t').find_map(|f| f.strip_prefix("ID:"))).collect();
+    let (mut id, mut repeats) = ("lamprey".to_owned(), 0);
+    while ids.contains(&id.as_str()) {
+        repeats += 1;
+        id = format!("lamprey.{repeats}");
     }
-    let mut bases = record.sequence();
-    if record.is_reverse() {
-        reverse_complement(&mut bases);
-    }
-    let Some(mut tags) = ModTags::of(record, bases.len()) else {
-        written.stale_records += 1;
-        return;
-    };
-    let groups: Vec<Group> = models.iter().flat_map(|read| groups(read, &bases, written)).collect();
-    if !groups.is_empty() {
-        groups.into_iter().for_each(|group| tags.replace(group));
-        tags.write(record, bases.len());
-    }
+    let previous = ids.last().map(|id| format!("\tPP:{id}")).unwrap_or_default();
+    format!("@PG\tID:{id}{previous}\t{fields}")
 }
 
-/// One group for each base and code. `bases` run as they were basecalled.
-fn groups(read: &ReadCalls, bases: &[u8], written: &mut Written) -> Vec<Group> {
-    let mut by_base: [Vec<(usize, usize)>; 4] = Default::default();
-    for row in read.rows.clone() {
-        let base = read.calls.base[row];
-        let at = usize::try_from(read.calls.called_base[row]).ok();
-        match at.filter(|&at| base != UNKNOWN && bases.get(at) == Some(&base)) {
-            Some(at) if read.calls.call[row] >= 0 => by_base[usize::from(base)].push((at, row)),
-            Some(_) => {}
-            None => written.calls_without_base += 1,
-        }
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_run_gets_another_program_id() {
+        assert_eq!(program_line("@HD\tVN:1.6\n", "PN:x"), "@PG\tID:lamprey\tPN:x");
+        let header = "@PG\tID:lamprey\n@PG\tPN:samtools\tID:sort\n@CO\tID:not\n";
+        assert_eq!(program_line(header, "PN:x"), "@PG\tID:lamprey.1\tPP:sort\tPN:x");
     }
-    let mut groups = Vec::new();
-    for (base, sites) in by_base.iter().enumerate().filter(|(_, sites)| !sites.is_empty()) {
-        let skips = mod_tags::skips(bases, sites.iter().map(|site| site.0));
-        for (class, code) in &read.model.mod_codes {
-            let byte = |site: &(usize, usize)| (256.0 * read.probabilities(site.1)[*class]) as u8;
-            groups.push(Group::new(LETTERS[base], code, &skips, sites.iter().map(byte).collect()));
-        }
-    }
-    groups
 }

@@ -2,7 +2,15 @@
 
 use std::fmt::Write;
 
-use crate::bam::{record::Record, tags};
+use noodles_sam::alignment::record::cigar::op::Kind;
+
+use crate::{
+    bam::{
+        record::{Record, count},
+        tags,
+    },
+    bases::code,
+};
 
 /// The calls of some modifications on one base.
 #[derive(Debug, PartialEq)]
@@ -31,8 +39,8 @@ impl Group {
         } else {
             codes.chars().map(String::from).collect()
         };
-        let count = positions.matches(',').count() * codes.len();
-        let likelihoods = likelihoods.split_off(..count)?.to_vec();
+        let calls = positions.matches(',').count() * codes.len();
+        let likelihoods = likelihoods.split_off(..calls)?.to_vec();
         Some(Self {
             target: target.to_owned(),
             codes,
@@ -41,12 +49,25 @@ impl Group {
         })
     }
 
-    fn remove_code(&mut self, code: &str) {
-        let Some(column) = self.codes.iter().position(|own| own == code) else { return };
+    /// Whether the read has as many of the base as the skips count. `bases` are codes.
+    fn fits(&self, bases: &[u8]) -> bool {
+        let mut skips = self.positions.split(',').skip(1).map(str::parse::<u32>);
+        let counted = skips.try_fold(0, |sum, skip| Some(sum + skip.ok()? as usize + 1));
+        let present = match self.target.as_bytes()[0] {
+            b'N' => bases.len(),
+            letter => memchr::memchr_iter(code(letter), bases).count(),
+        };
+        counted.is_some_and(|counted| counted <= present)
+    }
+
+    /// False if the group has no such code.
+    fn remove_code(&mut self, code: &str) -> bool {
+        let Some(column) = self.codes.iter().position(|own| own == code) else { return false };
         let columns = (0..self.codes.len()).cycle();
         let kept = self.likelihoods.iter().zip(columns).filter(|(_, at)| *at != column);
         self.likelihoods = kept.map(|(byte, _)| *byte).collect();
         self.codes.remove(column);
+        true
     }
 }
 
@@ -54,12 +75,18 @@ impl Group {
 pub struct ModTags(Vec<Group>);
 
 impl ModTags {
-    /// A record's present calls. None if they are malformed, or were made for another SEQ.
-    pub fn of(record: &Record, bases: usize) -> Option<Self> {
-        let Some(text) = record.text(b"MM") else { return Some(Self(Vec::new())) };
-        let likelihoods = record.array(b"ML").map_or(&[][..], |array| array.bytes);
-        let is_current = record.integer(b"MN").is_none_or(|length| length == bases as i64);
-        Self::parse(str::from_utf8(text).ok()?, likelihoods).filter(|_| is_current)
+    /// A record's present calls, also under the draft names `Mm` and `Ml`. None if they are
+    /// malformed, or were made for other bases than `bases`, which run as they were basecalled.
+    pub fn of(record: &Record, bases: &[u8]) -> Option<Self> {
+        let text = record.text(b"MM").or(record.text(b"Mm")).unwrap_or_default();
+        let likelihoods = record.array(b"ML").or(record.array(b"Ml"));
+        let tags = Self::parse(str::from_utf8(text).ok()?, likelihoods.map_or(&[], |l| l.bytes))?;
+        let is_current = match record.integer(b"MN") {
+            Some(length) => length == bases.len() as i64,
+            None => count(&record.cigar()?, |kind| *kind == Kind::HardClip) == 0,
+        };
+        let fits = is_current && tags.0.iter().all(|group| group.fits(bases));
+        (fits || tags.0.is_empty()).then_some(tags)
     }
 
     pub fn parse(text: &str, mut likelihoods: &[u8]) -> Option<Self> {
@@ -68,22 +95,32 @@ impl ModTags {
         likelihoods.is_empty().then_some(Self(groups))
     }
 
-    /// Adds a group of one code, in place of that code's calls on the same base and strand.
-    pub fn replace(&mut self, new: Group) {
-        for old in self.0.iter_mut().filter(|old| old.target.replace('U', "T") == new.target) {
-            old.remove_code(&new.codes[0]);
+    /// Takes out a code's calls on a base of the read's own strand. False if there are none.
+    pub fn remove(&mut self, base: u8, code: &str) -> bool {
+        let mut found = false;
+        for group in &mut self.0 {
+            if group.target.replace('U', "T").as_bytes() == [base, b'+'] {
+                found |= group.remove_code(code);
+            }
         }
         self.0.retain(|group| !group.codes.is_empty());
-        self.0.push(new);
+        found
+    }
+
+    pub fn push(&mut self, group: Group) {
+        self.0.push(group);
     }
 
     pub fn write(&self, record: &mut Record, bases: usize) {
         let (text, likelihoods) = self.render();
         let mut new = Vec::new();
-        tags::push(&mut new, b"MM", b'Z', text.as_bytes());
-        tags::push_array(&mut new, b"ML", b'C', &likelihoods);
-        tags::push(&mut new, b"MN", b'i', &(bases as i32).to_le_bytes());
-        record.replace_tags(|tag| matches!(tag.name(), b"MM" | b"ML" | b"MN"), &new);
+        if !text.is_empty() {
+            tags::push(&mut new, b"MM", b'Z', text.as_bytes());
+            tags::push_array(&mut new, b"ML", b'C', &likelihoods);
+            tags::push(&mut new, b"MN", b'i', &(bases as i32).to_le_bytes());
+        }
+        let is_old = |name: &[u8]| matches!(name, b"MM" | b"ML" | b"MN" | b"Mm" | b"Ml");
+        record.replace_tags(|tag| is_old(tag.name()), &new);
     }
 
     fn render(&self) -> (String, Vec<u8>) {
@@ -110,7 +147,6 @@ pub fn skips(bases: &[u8], sites: impl Iterator<Item = usize>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bases::code;
 
     #[test]
     fn skips_count_only_the_modified_base() {
@@ -120,8 +156,31 @@ mod tests {
     #[test]
     fn a_code_is_taken_out_of_a_combined_group() {
         let mut tags = ModTags::parse("C+mh.,0,2;T+17802,1;", &[1, 2, 3, 4, 5]).unwrap();
-        tags.replace(Group::new(b'C', "m", ",7", vec![9]));
+        assert!(tags.remove(b'C', "m") && !tags.remove(b'A', "h"));
+        tags.push(Group::new(b'C', "m", ",7", vec![9]));
         assert_eq!(tags.render(), ("C+h.,0,2;T+17802,1;C+m?,7;".into(), vec![2, 4, 5, 9]));
+    }
+
+    #[test]
+    fn calls_fit_only_a_read_with_enough_of_their_base() {
+        let fits = |text| ModTags::parse(text, &[0]).unwrap().0[0].fits(&b"CATC".map(code));
+        assert!(fits("C+m?,1;") && fits("U+17802,0;") && fits("N+n,3;"));
+        assert!(!fits("C+m?,2;") && !fits("G-m,0;") && !fits("C+m,x;"));
+    }
+
+    #[test]
+    fn no_text_makes_the_parser_panic() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        let pieces = ["C", "N", "+", "-", "m", "h", "17802", "?", ".", ",", ",0", ";", "é", "C+m"];
+        for _ in 0..50_000 {
+            let text: String = (0..rng.usize(0..9)).map(|_| rng.choice(pieces).unwrap()).collect();
+            if let Some(mut tags) = ModTags::parse(&text, &vec![7; rng.usize(0..4)]) {
+                tags.0.iter().for_each(|group| _ = group.fits(&[1, 1]));
+                tags.remove(b'C', "m");
+                let (text, likelihoods) = tags.render();
+                assert!(ModTags::parse(&text, &likelihoods).is_some());
+            }
+        }
     }
 
     #[test]

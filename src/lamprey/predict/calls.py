@@ -1,0 +1,163 @@
+"""The calls folder: what the first pass hands to the second."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+
+from lamprey.arrays import Array
+from lamprey.errors import LampreyError
+from lamprey.predict.runs import Run, open_runs
+from lamprey.progress import log
+from lamprey.reads.fates import Fates
+from lamprey.settings.base import Settings
+from lamprey.settings.calls import Tagging
+from lamprey.storage import Document
+
+CALLS_FILE = "calls.json"
+# What the table's `call` column holds below the threshold.
+NO_CALL_NAME = "no_call"
+
+
+def sites_file(folder: Path, model: int) -> Path:
+    return folder / f"{model}.sites"
+
+
+def read_fates_file(folder: Path, recipe: int) -> Path:
+    return folder / f"{recipe}.read_fates.tsv"
+
+
+def site_dtype(classes: int, name_length: int) -> np.dtype[np.void]:
+    """A scored site. Its key is its record's ordinal in the user's BAMs."""
+    return np.dtype(
+        [
+            ("key", "<u8"),
+            ("parent_key", "<u8"),
+            ("probabilities", "<f4", (classes,)),
+            ("reference", "<i4"),
+            ("position", "<i4"),
+            ("called_base", "<i4"),
+            ("reverse", "?"),
+            ("base", "u1"),
+            ("name", f"S{name_length}"),
+        ]
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """One model's sites on some consecutive records."""
+
+    sites: Array
+    calls: Array
+    # None without the model's corpus.
+    trained_on: Array | None
+
+
+class ModelCard(Settings):
+    """As much of a model's contract as the outputs need."""
+
+    name: str
+    sha256: str
+    classes: tuple[str, ...]
+    thresholds: tuple[float, ...]
+    tagging: Tagging
+    labels: tuple[str, ...]
+    corpus_digest: str
+    sites: str
+    # Models that cut their chunks alike share a recipe, and so their fates.
+    recipe: int
+
+    def classes_by_code(self) -> dict[str, list[int]]:
+        codes: dict[str, list[int]] = {}
+        for index, name in enumerate(self.classes):
+            if name in self.tagging.mod_codes:
+                codes.setdefault(self.tagging.mod_codes[name], []).append(index)
+        return codes
+
+
+class Tally(Settings):
+    records: int
+    chunks: int
+    fates: dict[str, int]
+
+
+class CallsManifest(Document):
+    FORMAT: ClassVar[str] = "lamprey calls"
+
+    bam: str
+    # Which shard this is, from 1, and of how many.
+    part: tuple[int, int]
+    models: tuple[ModelCard, ...]
+    # One for each recipe.
+    tallies: tuple[Tally, ...]
+    # The settings that all of a sample's shards must share.
+    selection: dict[str, str]
+    max_failure_fraction: float
+    references: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SampleCalls:
+    """The calls folders of all of a sample's shards, in order."""
+
+    folders: tuple[Path, ...]
+    manifests: tuple[CallsManifest, ...]
+
+    @classmethod
+    def open(cls, folders: Sequence[Path]) -> Self:
+        shards = [(folder, CallsManifest.load(folder / CALLS_FILE)) for folder in folders]
+        shards.sort(key=lambda shard: shard[1].part)
+        first_folder, first = shards[0]
+        for folder, other in shards:
+            for key in ("models", "selection", "references"):
+                if getattr(other, key) != getattr(first, key):
+                    raise LampreyError(
+                        f"{first_folder} and {folder} differ in their {key}; "
+                        "call all of a sample's shards with the same models and flags"
+                    )
+        parts, count = [manifest.part for _, manifest in shards], first.part[1]
+        if parts != [(number + 1, count) for number in range(count)]:
+            found = ", ".join("{} of {}".format(*part) for part in parts)
+            raise LampreyError(
+                f"{first_folder}: the folders hold shard {found}; give each of one sample's once"
+            )
+        return cls(tuple(folder for folder, _ in shards), tuple(own for _, own in shards))
+
+    @property
+    def first(self) -> CallsManifest:
+        return self.manifests[0]
+
+    @property
+    def records(self) -> int:
+        return sum(own.tallies[0].records for own in self.manifests)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(text for own in self.manifests for text in own.warnings))
+
+    def fates(self, model: ModelCard) -> Fates:
+        return Fates.total(Fates(**dict(own.tallies[model.recipe])) for own in self.manifests)
+
+    def judge_yield(self, source: object) -> list[str]:
+        """Once for each recipe, as prepare judges a sample."""
+        warnings = []
+        for model in {model.recipe: model for model in self.first.models}.values():
+            fates = self.fates(model)
+            log.info("%s", fates.yield_line())
+            warnings += fates.judge(source, model.sites, self.first.max_failure_fraction)
+        return warnings
+
+    def runs(self, model: int) -> list[Run]:
+        runs = []
+        for folder, manifest in zip(self.folders, self.manifests, strict=True):
+            path = sites_file(folder, model)
+            own = open_runs(path)
+            expected = manifest.tallies[manifest.models[model].recipe].chunks
+            if sum(run.length for run in own) != expected:
+                raise LampreyError(f"{path}: damaged (it lacks sites); run predict again")
+            runs += own
+        return runs

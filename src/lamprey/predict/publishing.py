@@ -1,0 +1,110 @@
+"""The second pass: takes the scored sites in the BAM's order, and writes the outputs."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Self
+
+from lamprey.predict.caller import Caller, judge_calls
+from lamprey.predict.calls import Block, ModelCard, SampleCalls, read_fates_file
+from lamprey.predict.runs import merged_blocks
+from lamprey.predict.settings import Outputs, index_paths
+from lamprey.predict.tagged_bam import TaggedBam
+from lamprey.progress import progress, warn
+from lamprey.storage import remove, whole_file
+
+
+class Publisher(ExitStack):
+    """On leaving it, all outputs appear; after an error, none does and older ones are untouched."""
+
+    def __init__(self, outputs: Outputs, bams: Sequence[Path], threads: int) -> None:
+        super().__init__()
+        self._outputs, self._bams, self._threads = outputs, bams, threads
+        self._first = outputs.paths()[0]
+
+    def __enter__(self) -> Self:
+        """An output that cannot be written is found here, before any long work."""
+        with ExitStack() as opening:
+            # A stack unwinds backwards, so what is entered here acts after the BAM's renaming.
+            self._indexing = opening.enter_context(ExitStack())
+            self._partial = self._outputs.mapped(lambda own: opening.enter_context(whole_file(own)))
+            self.scratch = opening.enter_context(_scratch_folder(self._first))
+            self.push(opening.pop_all())
+        return self
+
+    def publish(self, sample: SampleCalls, callers: Sequence[Caller]) -> None:
+        source = self._bams[0] if self._bams else sample.first.bam
+        warnings = list(warn(sample.judge_yield(source)))
+        for path, model in zip(self._partial.out_read_fates, sample.first.models, strict=False):
+            _join_listings(sample, model, path)
+        for path, model in zip(self._partial.out_fates, sample.first.models, strict=False):
+            sample.fates(model).save(path)
+        bam = self._write_calls(sample, callers)
+        warnings += warn(judge_calls(callers, source))
+        if bam and (out := self._outputs.out_bam):
+            notices = bam.finish(sample.records)
+            warnings += warn([f"{out}: {notice}" for notice in notices])
+            self._index(bam, out)
+        if self._partial.out_warnings:
+            lines = (" ".join(text.splitlines()) + "\n" for text in (*sample.warnings, *warnings))
+            self._partial.out_warnings.write_text("".join(lines), encoding="utf-8")
+
+    def _write_calls(self, sample: SampleCalls, callers: Sequence[Caller]) -> TaggedBam | None:
+        partial, bam, tables = self._partial, None, None
+        if partial.out_bam:
+            bam = TaggedBam(self._bams, partial.out_bam, sample.first.models, self._threads)
+        with ExitStack() as files:
+            if partial.has_tables:
+                from lamprey.predict.tables import Tables
+
+                tables = files.enter_context(Tables(partial, sample.first, self.scratch))
+            for end, blocks in _blocks(sample, callers):
+                if bam:
+                    bam.copy_until(end, blocks)
+                if tables:
+                    tables.add(blocks)
+            if tables:
+                tables.finish()
+        return bam
+
+    def _index(self, bam: TaggedBam, out: Path) -> None:
+        if suffix := bam.index_suffix():
+            index = out.with_name(out.name + suffix)
+            bam.write_index(self._indexing.enter_context(whole_file(index)))
+        # An older index would send readers to the wrong places in the new BAM.
+        self.push(lambda failure, *_: None if failure else _remove_all(index_paths(out)))
+
+
+def _remove_all(paths: Sequence[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)
+
+
+def _blocks(sample: SampleCalls, callers: Sequence[Caller]) -> Iterator[tuple[int, list[Block]]]:
+    records = sample.records
+    with progress("writing records", records) as report:
+        for end, sites in merged_blocks([sample.runs(model) for model in range(len(callers))]):
+            yield end, [caller.block(own) for caller, own in zip(callers, sites, strict=True)]
+            report(min(end, records))
+
+
+def _join_listings(sample: SampleCalls, model: ModelCard, out: Path) -> None:
+    with out.open("wb") as joined:
+        for folder in sample.folders:
+            with read_fates_file(folder, model.recipe).open("rb") as listing:
+                header = listing.readline()
+                joined.write(b"" if joined.tell() else header)
+                shutil.copyfileobj(listing, joined)
+
+
+@contextmanager
+def _scratch_folder(beside: Path) -> Iterator[Path]:
+    # The name is fixed, so that a rerun clears what a killed job left.
+    folder = beside.with_name(f".scratch.{beside.name}")
+    remove(folder)
+    folder.mkdir()
+    try:
+        yield folder
+    finally:
+        remove(folder)

@@ -1,0 +1,109 @@
+"""Sorts more rows than fit in memory.
+
+Rows are structured arrays with an unsigned field `key`. A file holds sorted runs of them, each as
+two `.npy` arrays end to end: every `STRIDE`th key, then the rows.
+"""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from lamprey.arrays import Array
+from lamprey.errors import LampreyError
+
+STRIDE = 128
+# What all the writers of a pass hold together, and about what a merged block holds.
+BUFFER_BYTES = 16 << 20
+BLOCK_BYTES = 4 << 20
+END = 2**64 - 1
+
+
+class RunWriter:
+    def __init__(self, path: Path, sharers: int) -> None:
+        """`sharers` is the number of writers that are at work together."""
+        self.path, self._capacity = path, BUFFER_BYTES // sharers
+        self._pending: list[Array] = []
+        self._bytes = 0
+        path.write_bytes(b"")
+
+    def append(self, rows: Array) -> None:
+        self._pending.append(rows)
+        self._bytes += rows.nbytes
+        if self._bytes >= self._capacity:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._bytes:
+            rows = in_key_order(self._pending)
+            with self.path.open("ab") as file:
+                _write_array(file, np.ascontiguousarray(rows["key"][::STRIDE]))
+                _write_array(file, rows)
+        self._pending, self._bytes = [], 0
+
+
+class Run:
+    """Gives its rows once, in order. It holds no open file, as there may be thousands of runs."""
+
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        count, dtype = _read_header(file)
+        self.path, self.samples = path, np.frombuffer(file.read(count * dtype.itemsize), dtype)
+        self.length, self.dtype = _read_header(file)
+        self._offset, self._taken = file.tell(), 0
+        file.seek(self.length * self.dtype.itemsize, 1)
+
+    def take_before(self, end: int) -> Array:
+        bound = min(int(self.samples.searchsorted(np.uint64(end))) * STRIDE, self.length)
+        if bound <= self._taken:
+            return np.zeros(0, self.dtype)
+        offset = self._offset + self._taken * self.dtype.itemsize
+        rows = np.fromfile(self.path, self.dtype, bound - self._taken, offset=offset)
+        rows = rows[: rows["key"].searchsorted(np.uint64(end))]
+        self._taken += len(rows)
+        return rows
+
+
+def open_runs(path: Path) -> list[Run]:
+    runs, size = [], path.stat().st_size
+    with path.open("rb") as file:
+        try:
+            while file.tell() < size:
+                runs.append(Run(path, file))
+        except ValueError as error:
+            raise LampreyError(f"{path}: damaged ({error}); run predict again") from None
+        if file.tell() != size:
+            raise LampreyError(f"{path}: damaged (it is cut short); run predict again")
+    return runs
+
+
+def merged_blocks(groups: Sequence[Sequence[Run]]) -> Iterator[tuple[int, list[Array]]]:
+    """Rising bounds, the last being `END`, with each group's sorted rows up to that bound.
+
+    Every group has a run. The rows of one key stay in one block.
+    """
+    runs = [run for group in groups for run in group]
+    step = max(1, BLOCK_BYTES // (STRIDE * max(run.dtype.itemsize for run in runs)))
+    bounds = np.sort(np.concatenate([run.samples for run in runs]))[step::step].tolist()
+    for end in (*dict.fromkeys(bounds), END):
+        yield end, [in_key_order([run.take_before(end) for run in group]) for group in groups]
+
+
+def in_key_order(parts: Sequence[Array]) -> Array:
+    """Rows of one key keep their order. Text fields grow to the widest part's."""
+    rows = np.concatenate(parts)
+    return rows.take(np.argsort(rows["key"], kind="stable"))
+
+
+def _write_array(file: BinaryIO, array: Array) -> None:
+    # numpy's own writer reports a full disk without its error number.
+    np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
+    file.write(array.view(np.uint8).data)
+
+
+def _read_header(file: BinaryIO) -> tuple[int, np.dtype[np.void]]:
+    np.lib.format.read_magic(file)
+    (count,), _, dtype = np.lib.format.read_array_header_1_0(file)
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects")
+    return count, dtype

@@ -1,0 +1,115 @@
+"""The output BAM: every input record, with the calls as tags."""
+
+import json
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from lamprey.arrays import Array
+from lamprey.errors import LampreyError
+from lamprey.extension import native
+from lamprey.predict.calls import Block, ModelCard
+from lamprey.version import VERSION
+
+# The longest reference that a .bai can index.
+BAI_LIMIT = 2**29 - 1
+
+# What each of the annotator's counts means, where it is not 0.
+NOTICES = {
+    "calls_without_base": "calls are not in MM tags, as their base is deleted or miscalled in the "
+    "read; a pileup of the BAM lacks them, but the table, summary and bedMethyl hold them",
+    "repeated_calls": "calls are not in MM tags, as an earlier model called the same code there",
+    "replaced_records": "records had calls of a code that a model writes, which were replaced; "
+    "records without a site keep theirs",
+    "stale_records": "records got no MM calls, as their own MM and ML do not fit their SEQ; "
+    "remove those tags with samtools view -x MM,ML,MN",
+}
+
+
+class TaggedBam:
+    def __init__(
+        self, bams: Sequence[Path], out: Path, models: Sequence[ModelCard], threads: int
+    ) -> None:
+        self._first_bam, self._out, self._models, self._threads = bams[0], out, models, threads
+        tagging = json.dumps([_tagging(model) for model in models])
+        self._annotator = native.Annotator(bams, out, _program(models), tagging, threads)
+        self._written: dict[str, int] = {}
+
+    def copy_until(self, end: int, blocks: Sequence[Block]) -> None:
+        self._annotator.copy_until(end, [_arrays(block) for block in blocks])
+
+    def finish(self, records: int) -> list[str]:
+        """Takes the number of records that were called, and returns warnings."""
+        written = self._written = json.loads(self._annotator.finish())
+        if written["records"] != records:
+            raise LampreyError(
+                f"{self._first_bam}: it has {written['records']:,} records, but {records:,} were "
+                "called; give the BAMs that were called, unchanged and in the same order"
+            )
+        warnings = [f"{written[key]:,} {text}" for key, text in NOTICES.items() if written[key]]
+        charging = [model.name for model in self._models if model.tagging.uncharged_class]
+        if len(charging) > 1:
+            warnings.append(f"{len(charging)} models can write cl; it holds {charging[0]}'s calls")
+        return warnings
+
+    def index_suffix(self) -> str | None:
+        """None unless the finished BAM is aligned and sorted."""
+        longest = self._written["longest_reference"]
+        if not longest or self._written["out_of_order"]:
+            return None
+        return ".csi" if longest > BAI_LIMIT else ".bai"
+
+    def write_index(self, path: Path) -> None:
+        import pysam
+
+        kind = "-c" if path.suffix == ".csi" else "-b"
+        # An absolute path cannot be taken for an option, or for an address.
+        files = "-o", str(path.absolute()), str(self._out.absolute())
+        try:
+            pysam.index(kind, "-@", str(self._threads - 1), *files, catch_stdout=False)
+        except pysam.SamtoolsError as error:
+            cause = " ".join(str(error).split())
+            raise LampreyError(f"{path}: not written ({cause}); check the free space") from None
+
+
+def _escaped(name: str) -> str:
+    """Tags hold only ASCII, and `lc` gives a meaning to commas, semicolons and asterisks."""
+    return quote(name, safe="")
+
+
+def _tagging(model: ModelCard) -> dict[str, Any]:
+    uncharged = model.tagging.uncharged_class
+    return {
+        "classes": [_escaped(name) for name in model.classes],
+        "mod_codes": list(model.classes_by_code().items()),
+        "charged": [at for at, name in enumerate(model.classes) if uncharged not in (None, name)],
+    }
+
+
+def _program(models: Sequence[ModelCard]) -> str:
+    """The fields of the `@PG` line. Its description is the key to the tags."""
+    described = ";".join(
+        f"model={_escaped(model.name)} classes={','.join(map(_escaped, model.classes))} "
+        f"tags={'MM' if model.tagging.mod_codes else 'lc'} sha256={model.sha256}"
+        for model in models
+    )
+    command = shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]])
+    printable = command.encode("unicode_escape").decode()
+    return f"PN:lamprey\tVN:{VERSION}\tDS:{described}\tCL:{printable}"
+
+
+def _arrays(block: Block) -> dict[str, Array]:
+    sites = block.sites
+    fields = {"record": "key"} | {
+        name: name for name in ("name", "position", "called_base", "base", "probabilities")
+    }
+    # A copy of a field is aligned and contiguous, even where it has one row.
+    arrays = {name: sites[field].flatten() for name, field in fields.items()}
+    trained_on = np.zeros(len(sites), bool) if block.trained_on is None else block.trained_on
+    names = arrays["name"].view(np.uint8)
+    return arrays | {"name": names, "call": block.calls, "trained_on": trained_on}
