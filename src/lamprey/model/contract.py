@@ -3,8 +3,8 @@
 from typing import ClassVar, Literal
 
 from lamprey.corpus.manifest import Origin
-from lamprey.model.metrics import Scores
 from lamprey.model.comparisons import Classes
+from lamprey.model.metrics import Scores
 from lamprey.settings.base import Settings
 from lamprey.settings.calls import Tagging
 from lamprey.settings.chunks import ChunkSpec

@@ -70,7 +70,7 @@ class Metrics(Scores, Document):
     classes: Classes
     chunks: int
     reads: int
-    # 95% intervals of the scores, from a bootstrap over reads.
+    # 95% intervals of the scores, from a bootstrap over reads; none if a class has one read.
     intervals: dict[str, Interval]
     # Chunks by true class (rows) and likeliest class; and by true class, those left uncalled.
     confusion: tuple[tuple[int, ...], ...]
@@ -83,3 +83,5 @@ class Metrics(Scores, Document):
     importance: Importance
     sequence_alone_auroc: float
     warnings: tuple[str, ...]
+    # Of the graph that was scored, which export must arrive at too.
+    graph_digest: str = ""

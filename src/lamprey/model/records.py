@@ -57,6 +57,8 @@ class Candidate(Settings):
     name: str
     # Relative to the selection file.
     folder: str
+    # Of its validation logits, so that an arm trained again is noticed.
+    digest: str = ""
     model: str
     val_auroc: float
     val_log_loss: float
@@ -70,6 +72,10 @@ class Selection(Document):
     candidates: tuple[Candidate, ...]
     val_reads: int
     reason: str
+
+    @property
+    def digest(self) -> str:
+        return " ".join(f"{own.digest}*{own.weight:.6g}" for own in self.candidates if own.weight)
 
 
 class Calibration(Document):
@@ -86,3 +92,4 @@ class Calibration(Document):
     target_precision: float | None = None
     target_fpr: float | None = None
     warnings: tuple[str, ...] = ()
+    selection_digest: str = ""

@@ -1,0 +1,25 @@
+from pydantic import Field
+
+from lamprey.model.calibration import calibrate_chosen
+from lamprey.model.trained import ChosenFiles
+from lamprey.progress import log
+from lamprey.settings.base import Settings, UserPath
+from lamprey.settings.calls import CalibrationSettings
+from lamprey.storage import refuse_overwrite
+
+EXAMPLE = """lamprey calibrate --selection selection.json --corpus corpus \\
+    --target-precision 0.99 --out calibration.json"""
+
+
+class Options(Settings):
+    chosen: ChosenFiles
+    calibration: CalibrationSettings
+    out: UserPath = Field(description="The JSON file to write.")
+
+
+def run(options: Options) -> None:
+    refuse_overwrite([options.out], [options.chosen.selection])
+    calibration = calibrate_chosen(options.chosen.open(), options.calibration)
+    calibration.save(options.out)
+    thresholds = ", ".join(f"{threshold:.3f}" for threshold in calibration.thresholds)
+    log.info("temperature %.3g; thresholds %s", calibration.temperature, thresholds)

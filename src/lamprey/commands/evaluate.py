@@ -1,0 +1,34 @@
+from pydantic import Field
+
+from lamprey.model.evaluation import Evaluating, evaluate
+from lamprey.model.records import Calibration
+from lamprey.model.score_table import write_scores
+from lamprey.model.trained import ChosenFiles
+from lamprey.progress import log
+from lamprey.settings.base import Seed, Settings, Threads, UserPath
+from lamprey.storage import refuse_overwrite, whole_file
+
+EXAMPLE = """lamprey evaluate --selection selection.json --calibration calibration.json \\
+    --corpus corpus --out metrics.json --out-scores scores.parquet"""
+
+
+class Options(Settings):
+    chosen: ChosenFiles
+    calibration: UserPath = Field(description="The output of `lamprey calibrate`.")
+    name: str = Field("all", description="The comparison's name, which the model will carry.")
+    seed: Seed = 1
+    threads: Threads = 0
+    out: UserPath = Field(description="The JSON file of metrics to write.")
+    out_scores: UserPath | None = Field(None, description="A Parquet table of each test chunk.")
+
+
+def run(options: Options) -> None:
+    inputs = [options.chosen.selection, options.calibration]
+    refuse_overwrite([options.out, options.out_scores], inputs)
+    chosen, how = options.chosen.open(), Evaluating(options.name, options.seed, options.threads)
+    metrics, found = evaluate(chosen, Calibration.load(options.calibration), how)
+    if options.out_scores:
+        with whole_file(options.out_scores) as partial:
+            write_scores(found, chosen.comparison, partial)
+    metrics.save(options.out)
+    log.info("test AUROC %.3f on %s chunks", metrics.auroc, f"{metrics.chunks:,}")

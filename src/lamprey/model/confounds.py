@@ -1,0 +1,84 @@
+"""Looks for ways to tell the classes apart that have nothing to do with chemistry."""
+
+import numpy as np
+
+from lamprey.arrays import Array, find, softmax, spread_out
+from lamprey.corpus.split import TEST, TRAIN
+from lamprey.model.rows import ComparisonRows
+from lamprey.model.scoring import auroc
+
+MOST_ROWS = 200_000
+TELLING_AUROC = 0.65
+STANDARD_ERRORS = 2.5
+FEW_TEST_READS = 30
+CODES = 5
+
+
+def sequence_alone_auroc(comparison: ComparisonRows) -> float:
+    """The best test score of counting classes by reference, by 11-mer, or base by base."""
+    corpus = comparison.corpus
+    train, test = (spread_out(comparison.rows(split), MOST_ROWS) for split in (TRAIN, TEST))
+    rows = np.concatenate([train, test])
+    kmers = corpus.chunks.kmer[rows].astype(np.int64)
+
+    def evidence(keys: Array) -> Array:
+        return _evidence(keys[: len(train)], comparison.targets[train], keys[len(train) :])
+
+    logits = [
+        evidence(corpus.table.codes("reference")[0][rows]),
+        evidence(kmers @ CODES ** np.arange(kmers.shape[1])),
+        np.sum([evidence(column) for column in kmers.T], axis=0),
+    ]
+    classes = len(comparison.classes)
+    padded = [np.pad(own, ((0, 0), (0, classes - own.shape[1]))) for own in logits]
+    return max(auroc(softmax(own), comparison.targets[test]) for own in padded)
+
+
+def confound_warnings(comparison: ComparisonRows, sequence_auroc: float) -> list[str]:
+    test = comparison.rows(TEST)
+    warnings = _single_runs(comparison)
+    chance_error = np.sqrt(1 / (6 * comparison.counts(test).min()))
+    if sequence_auroc > max(TELLING_AUROC, 0.5 + STANDARD_ERRORS * chance_error):
+        warnings.append(
+            f"sequence alone predicts the label (AUROC {sequence_auroc:.2f}), so the model may "
+            "know the molecule and not its chemistry; split by reference or site to find out"
+        )
+    reads = comparison.reads_by_class(test)
+    if reads.min() < FEW_TEST_READS:
+        name = list(comparison.classes)[reads.argmin()]
+        warnings.append(
+            f"class {name} has only {reads.min()} test read(s), so its scores are rough"
+        )
+    return warnings
+
+
+def _single_runs(comparison: ComparisonRows) -> list[str]:
+    """A run that holds every class confounds nothing."""
+    table, rows = comparison.corpus.table, np.flatnonzero(comparison.targets >= 0)
+    (runs, run_names), (labels, names) = table.codes("run"), table.codes("label")
+    has_label = np.zeros((len(names), len(run_names)), bool)
+    has_class = np.zeros((len(comparison.classes), len(run_names)), bool)
+    has_label[labels[rows], runs[rows]] = has_class[comparison.targets[rows], runs[rows]] = True
+    is_alone = (has_label.sum(axis=1) == 1) & (has_label & ~has_class.all(axis=0)).any(axis=1)
+    single = [name for name, alone in zip(names, is_alone, strict=True) if alone]
+    if not single:
+        return []
+    subject = (
+        f"label {single[0]} comes" if len(single) == 1 else f"labels {', '.join(single)} each come"
+    )
+    return [
+        f"{subject} from a single run, so the model may know the flow cell and not the chemistry; "
+        "compare with control_sites, or add runs and hold one out"
+    ]
+
+
+def _evidence(keys: Array, targets: Array, asked: Array) -> Array:
+    """Each asked key's log frequency in each class; 0 for a key that training never saw."""
+    known, codes = np.unique(keys, return_inverse=True)
+    counts = np.zeros((len(known), targets.max() + 1))
+    np.add.at(counts, (codes, targets), 1)
+    places, is_known = find(known, asked)
+    return (
+        np.log(counts / np.maximum(counts.sum(axis=0), 1) + 1 / len(keys))[places]
+        * is_known[:, None]
+    )

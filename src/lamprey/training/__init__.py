@@ -1,0 +1,1 @@
+"""Trains one arm on one comparison. The only package that imports torch."""

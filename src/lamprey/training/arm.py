@@ -1,0 +1,41 @@
+"""Trains one arm, and writes its folder."""
+
+from pathlib import Path
+
+from safetensors.numpy import save
+
+from lamprey.model.records import (
+    CONFIG_FILE,
+    HISTORY_FILE,
+    LOGITS_FILE,
+    SCORES_FILE,
+    WEIGHTS_FILE,
+)
+from lamprey.model.trained import TrainedArm
+from lamprey.model.verify import verify_arm
+from lamprey.progress import log
+from lamprey.training.task import Job, Task, Trained
+
+
+def train_arm(task: Task, job: Job, folder: Path) -> None:
+    trained = _fit(task, job)
+    (folder / SCORES_FILE).write_bytes(save({"val_logits": trained.val_logits}))
+    (folder / LOGITS_FILE).write_bytes(trained.graph.SerializeToString())
+    if trained.weights:
+        (folder / WEIGHTS_FILE).write_bytes(save(trained.weights))
+    trained.history.save(folder / HISTORY_FILE)
+    task.config.save(folder / CONFIG_FILE)
+    verify_arm(TrainedArm.open(folder, task.corpus), task.corpus, task.val_rows)
+    kept = task.score_epoch(trained.history.kept_epoch, 0.0, trained.val_logits)
+    log.info("kept epoch %d: validation AUROC %.3f", kept.epoch, kept.val_auroc)
+
+
+def _fit(task: Task, job: Job) -> Trained:
+    """Each library takes seconds to import, so only the one in use is."""
+    if task.config.arm.info.network:
+        from lamprey.training.loop import fit_network
+
+        return fit_network(task, job)
+    from lamprey.training.trees import fit_trees
+
+    return fit_trees(task, job)

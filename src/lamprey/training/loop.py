@@ -1,0 +1,138 @@
+"""Trains a network epoch by epoch, and picks up where a killed run stopped."""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from lamprey.errors import LampreyError
+from lamprey.model.records import Epoch, History
+from lamprey.progress import log, progress
+from lamprey.training.batches import Loader, batch_size, epoch_batches, steps_per_epoch
+from lamprey.training.checkpoint import Checkpoint, Position, Tensors, resumable
+from lamprey.training.learner import Learner, network_logits
+from lamprey.training.networks import Network
+from lamprey.training.objective import best_epoch, learning_rate
+from lamprey.training.ranks import Rank, other_ranks
+from lamprey.training.task import Job, Task, Trained
+from lamprey.training.to_onnx import network_graph
+
+SECONDS_BETWEEN_CHECKPOINTS = 60
+# Reading the loss makes a GPU wait, so it is read only this often.
+STEPS_BETWEEN_CHECKS = 50
+
+
+def fit_network(task: Task, job: Job) -> Trained:
+    first = Rank.first(job)
+    with other_ranks(train, task, job, first):
+        network, history = train(task, job, first)
+    # Stored logits come from the CPU, in full precision, as ONNX's do.
+    network, loader = network.cpu().eval(), Loader(torch.device("cpu"), 0)
+    torch.set_num_threads(job.threads)
+    return Trained(
+        graph=network_graph(network, task),
+        history=history,
+        val_logits=network_logits(network, task, task.val_rows, loader),
+        weights={name: own.contiguous().numpy() for name, own in network.state_dict().items()},
+    )
+
+
+def train(task: Task, job: Job, rank: Rank) -> tuple[Network, History]:
+    """One rank's work. It ends with the weights of the best epoch."""
+    rank.claim_hardware()
+    return Loop(task, job, rank).run()
+
+
+class Loop:
+    def __init__(self, task: Task, job: Job, rank: Rank) -> None:
+        self._task, self._job, self._rank = task, job, rank
+        self._settings, self._steps = task.config.arm.network, steps_per_epoch(task)
+        self._learner = Learner(task, rank)
+        self._dataset = task.dataset(task.config.arm.augment)
+        self._position = Position(fingerprint=task.fingerprint(rank.count))
+        self._best: Tensors = {}
+        self._saved_at = time.monotonic()
+
+    def run(self) -> tuple[Network, History]:
+        resumed, chunks = self._resume(), f"{len(self._task.train_rows):,}"
+        device, size = self._rank.device.type, batch_size(self._task)
+        log.info("training on %s chunks, %d a step, on %s", chunks, size, device)
+        with progress("training steps", self._settings.epochs * self._steps) as report:
+            while not self._is_finished():
+                self._train_epoch(report)
+                self._finish_epoch()
+        epochs = self._position.epochs
+        kept = best_epoch(epochs, self._settings).epoch
+        self._learner.network.load_state_dict(self._best)
+        history = History(epochs=epochs, kept_epoch=kept, device=device, resumed=resumed)
+        return self._learner.network, history
+
+    def _resume(self) -> bool:
+        checkpoint = resumable(self._job.checkpoint, self._position.fingerprint)
+        if checkpoint:
+            self._position, self._best = checkpoint.position, checkpoint.parts.get("best", {})
+            self._learner.restore(checkpoint.parts["network"], checkpoint.parts["optimiser"])
+            epoch, step = len(self._position.epochs) + 1, self._position.steps
+            log.info("resuming from %s at epoch %d, step %d", self._job.checkpoint, epoch, step)
+        return checkpoint is not None
+
+    def _is_finished(self) -> bool:
+        epochs = self._position.epochs
+        waited = len(epochs) - best_epoch(epochs, self._settings).epoch if epochs else 0
+        return len(epochs) == self._settings.epochs or waited >= self._settings.patience
+
+    def _train_epoch(self, report: Callable[[int], None]) -> None:
+        learner, rank, start = self._learner, self._rank, self._position
+        epoch = len(start.epochs)
+        loss_sum = torch.tensor(start.loss_sum, dtype=torch.float64, device=rank.device)
+        rows = epoch_batches(self._task, epoch, start.steps, rank.number, rank.count)
+        for done, batch in enumerate(rank.loader(self._dataset, rows), start.steps + 1):
+            learner.seed_dropout(epoch * self._steps + done)
+            loss = learner.forward(batch)
+            learner.backward(loss)
+            now = epoch + (done - 0.5) / self._steps
+            learner.update(learning_rate(now, start.epochs, self._settings))
+            loss_sum += loss.detach()
+            report(epoch * self._steps + done)
+            if done % STEPS_BETWEEN_CHECKS == 0 or done == self._steps:
+                self._note_steps(done, loss_sum.item())
+
+    def _note_steps(self, done: int, loss_sum: float) -> None:
+        self._require_finite(float(self._rank.joined(np.array([loss_sum])).sum()))
+        self._position = self._position.model_copy(update={"steps": done, "loss_sum": loss_sum})
+        if time.monotonic() - self._saved_at > SECONDS_BETWEEN_CHECKPOINTS:
+            self._save()
+
+    def _finish_epoch(self) -> None:
+        logits, done = self._learner.val_logits(), self._position.epochs
+        self._require_finite(float(logits.sum()))
+        epoch = self._task.score_epoch(len(done) + 1, self._position.loss_sum / self._steps, logits)
+        self._position = Position(fingerprint=self._position.fingerprint, epochs=(*done, epoch))
+        if best_epoch(self._position.epochs, self._settings) is epoch:
+            self._best = self._learner.weights()
+        self._save()
+        log.info("%s", _describe(epoch))
+
+    def _require_finite(self, value: float) -> None:
+        if not math.isfinite(value):
+            raise LampreyError(
+                f"{self._task.corpus}: the loss is not finite in epoch "
+                f"{len(self._position.epochs) + 1}; lower learning_rate, and check that the "
+                "corpus's values are finite"
+            )
+
+    def _save(self) -> None:
+        if self._rank.number == 0:
+            learner = self._learner
+            parts = {"network": learner.weights(), "optimiser": learner.optimiser_state()}
+            Checkpoint(self._position, parts | {"best": self._best}).save(self._job.checkpoint)
+        self._saved_at = time.monotonic()
+
+
+def _describe(epoch: Epoch) -> str:
+    return (
+        f"epoch {epoch.epoch}: training loss {epoch.train_loss:.3f}; validation loss "
+        f"{epoch.val_log_loss:.3f}, AUROC {epoch.val_auroc:.3f}"
+    )

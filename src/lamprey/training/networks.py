@@ -1,0 +1,118 @@
+"""The networks that `settings.training.MODELS` names."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from lamprey.model.records import CONFIG_FILE, WEIGHTS_FILE, ArmConfig
+from lamprey.training.blocks import (
+    BaseBranch,
+    Layout,
+    Residual,
+    SampleStem,
+    Standardise,
+    convolution,
+    strided,
+)
+from lamprey.views.encode import input_shapes
+
+# Steps that a track is pooled to before the head, so that a wide window adds no weights.
+POOLED_STEPS = 16
+
+
+class Network(nn.Module):
+    """Standardises the inputs, joins what its branches make of them, and gives logits."""
+
+    def __init__(self, layout: Layout) -> None:
+        super().__init__()
+        measured = [kind for kind in layout.shapes if kind != "sequence"]
+        self.standardise = nn.ModuleDict({k: Standardise(layout.shapes[k][0]) for k in measured})
+        branches = self.make_branches(layout)
+        self.branches = nn.ModuleList(branches)
+        self.hidden = nn.Sequential(
+            nn.Dropout(layout.dropout),
+            nn.Linear(sum(branch.size for branch in branches), 2 * layout.width),
+            nn.ReLU(inplace=True),
+        )
+        self.output = nn.Linear(2 * layout.width, layout.classes)
+
+    def make_branches(self, layout: Layout) -> "list[BaseBranch | SampleBranch]":
+        raise NotImplementedError
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        inputs = inputs | {kind: layer(inputs[kind]) for kind, layer in self.standardise.items()}
+        summary = torch.cat([branch(inputs) for branch in self.branches], dim=1)
+        return self.output(self.hidden(summary))
+
+
+class SampleBranch(nn.Module):
+    """A stem, then layers that keep its width and shorten its track by `stride`."""
+
+    def __init__(
+        self, layout: Layout, stem: SampleStem, layers: list[nn.Module], stride: int
+    ) -> None:
+        super().__init__()
+        steps = strided(stem.steps, stride)
+        pool = strided(steps, POOLED_STEPS)
+        pooling = [nn.AvgPool1d(pool, ceil_mode=True)] if pool > 1 else []
+        self.stem, self.layers = stem, nn.Sequential(*layers, *pooling, nn.Flatten())
+        self.size = layout.width * strided(steps, pool)
+
+    def forward(self, inputs: dict[str, Tensor]) -> Tensor:
+        return self.layers(self.stem(inputs))
+
+
+class FeatureNet(Network):
+    def make_branches(self, layout: Layout) -> list[BaseBranch | SampleBranch]:
+        return [BaseBranch(layout)]
+
+
+class CompactCnn(Network):
+    def make_branches(self, layout: Layout) -> list[BaseBranch | SampleBranch]:
+        layers = [convolution(layout.width, layout.width, 5, stride=2) for _ in range(3)]
+        return [BaseBranch(layout), SampleBranch(layout, SampleStem(layout, 5), layers, 8)]
+
+
+class TwoWayLstm(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(width, width, batch_first=True, bidirectional=True)
+
+    def forward(self, track: Tensor) -> Tensor:
+        forward, backward = self.lstm(track.transpose(1, 2))[0].chunk(2, dim=2)
+        return (forward + backward).transpose(1, 2)
+
+
+class ConvLstm(Network):
+    def make_branches(self, layout: Layout) -> list[BaseBranch | SampleBranch]:
+        layers = [convolution(layout.width, layout.width, 5, stride=2) for _ in range(2)]
+        layers.append(Residual(TwoWayLstm(layout.width)))
+        return [BaseBranch(layout), SampleBranch(layout, SampleStem(layout, 3), layers, 4)]
+
+
+class Tcn(Network):
+    def make_branches(self, layout: Layout) -> list[BaseBranch | SampleBranch]:
+        dilated = (convolution(layout.width, layout.width, 3, gap=2**level) for level in range(5))
+        layers: list[nn.Module] = [Residual(layer) for layer in dilated]
+        return [BaseBranch(layout), SampleBranch(layout, SampleStem(layout, 4), layers, 1)]
+
+
+def build_network(config: ArmConfig) -> Network:
+    layout = Layout(
+        shapes=input_shapes(config.spec, config.view),
+        encoding=config.view.seq_encoding,
+        classes=len(config.classes),
+        width=config.arm.network.width,
+        dropout=config.arm.network.dropout,
+    )
+    kinds = {kind.__name__: kind for kind in Network.__subclasses__()}
+    return kinds[str(config.arm.info.network)](layout)
+
+
+def load_network(folder: Path) -> Network:
+    """A trained arm, from its config and weights alone."""
+    network = build_network(ArmConfig.load(folder / CONFIG_FILE))
+    network.load_state_dict(load_file(folder / WEIGHTS_FILE))
+    return network.eval()

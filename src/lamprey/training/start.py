@@ -1,0 +1,56 @@
+"""A network as training finds it: fresh, or with an earlier arm's weights."""
+
+from pathlib import Path
+
+import torch
+
+from lamprey.arrays import spread_out
+from lamprey.errors import LampreyError
+from lamprey.model.records import CONFIG_FILE, ArmConfig
+from lamprey.progress import log
+from lamprey.training.networks import Network, build_network, load_network
+from lamprey.training.task import Task
+from lamprey.views.dataset import MOMENT_ROWS
+
+
+def initial_network(task: Task) -> Network:
+    torch.manual_seed(task.config.seed)
+    network = build_network(task.config)
+    if earlier := task.config.arm.network.start_from:
+        _take_weights(network, task.config, earlier)
+        return network
+    sample = task.dataset().__getitems__(spread_out(task.train_rows, MOMENT_ROWS))
+    for kind, layer in network.standardise.items():
+        layer.fit(torch.from_numpy(sample[kind]))  # type: ignore[operator]
+    return network
+
+
+def _take_weights(network: Network, config: ArmConfig, folder: Path) -> None:
+    """The standardisation comes along, as the weights expect it. Other classes get a new output."""
+    earlier = ArmConfig.load(folder / CONFIG_FILE)
+    ours, theirs = _shaping(config), _shaping(earlier)
+    if differing := [key for key in ours if ours[key] != theirs[key]]:
+        key = differing[0]
+        raise LampreyError(
+            f"{folder}: its {key} is {theirs[key]}, not {ours[key]}; start from an arm like this one"
+        )
+    if differences := config.spec.differences(earlier.spec):
+        log.warning("%s: its chunks differed in %s", folder, "; ".join(differences))
+    weights = load_network(folder).state_dict()
+    if list(earlier.classes) != list(config.classes):
+        weights |= {f"output.{name}": own for name, own in network.output.state_dict().items()}
+    network.load_state_dict(weights)
+
+
+def _shaping(config: ArmConfig) -> dict[str, object]:
+    view = config.view
+    return {
+        "model": config.arm.model,
+        "width": config.arm.network.width,
+        "molecule": config.spec.molecule,
+        "signal_residual": config.spec.signal_residual,
+        "window": view.window,
+        "feature_bases": view.feature_bases,
+        "channels": view.feature_names,
+        "seq_encoding": view.seq_encoding,
+    }
