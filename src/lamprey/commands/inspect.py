@@ -1,0 +1,19 @@
+from typing import Annotated
+
+from pydantic import Field
+
+from lamprey.describe import describe
+from lamprey.flags import POSITIONAL
+from lamprey.settings.base import Settings, UserPath
+
+EXAMPLE = "lamprey inspect results/models/all/model.onnx"
+
+
+class Options(Settings):
+    path: Annotated[UserPath, POSITIONAL] = Field(
+        description="A corpus folder, leech's .npz, a trained arm's folder, or a model's .onnx."
+    )
+
+
+def run(options: Options) -> None:
+    print(describe(options.path))

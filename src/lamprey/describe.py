@@ -1,0 +1,180 @@
+"""Describes a corpus, a trained arm or a model as text."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lamprey import facts
+from lamprey.corpus.census import census
+from lamprey.corpus.compatibility import total_fates
+from lamprey.corpus.encoding import describe_unmapped
+from lamprey.corpus.manifest import MANIFEST_FILE
+from lamprey.corpus.merge import open_input
+from lamprey.corpus.store import TensorCorpus
+from lamprey.errors import LampreyError
+from lamprey.facts import Facts
+from lamprey.flags import to_flags
+from lamprey.model.contract import Contract
+from lamprey.model.records import CONFIG_FILE, HISTORY_FILE, ArmConfig, History
+from lamprey.settings.split import SPLITS
+
+MODEL_FILE = "model.onnx"
+
+
+def describe(path: Path) -> str:
+    if not path.exists():
+        raise LampreyError(f"{path}: not found; check the path")
+    if path.name in (MANIFEST_FILE, CONFIG_FILE):
+        path = path.parent
+    if (path / MODEL_FILE).is_file():
+        path = path / MODEL_FILE
+    if path.suffix == ".npz" or (path / MANIFEST_FILE).exists() or (path / "all.npz").exists():
+        return _corpus(open_input(path))
+    if (path / CONFIG_FILE).exists():
+        return _arm(path)
+    if path.is_file() and path.suffix in (".onnx", ".json"):
+        return _model(path)
+    raise LampreyError(
+        f"{path}: not a corpus, a trained arm or a model; give a path such as results/corpus or "
+        "results/models/all/model.onnx, or try POD5 and BAM files with lamprey check"
+    )
+
+
+def _corpus(corpus: TensorCorpus) -> str:
+    manifest = corpus.manifest
+    reads = len(np.unique(corpus.table.numbers("parent_key")))
+    references = census(corpus.table, "reference").most_common()
+    shown = {
+        "corpus": str(corpus),
+        "size": f"{facts.counted(len(corpus), 'chunk')} of {facts.counted(reads, 'read')}",
+        **facts.origin_facts(manifest.origin, corpus.spec),
+        "sites": facts.sites_text(manifest.motifs, manifest.listed_sites),
+        "references": facts.listing(name for (name,), _ in references if name) or "none",
+        **facts.spec_facts(corpus.spec),
+        "maps": _maps(corpus),
+        "split": facts.split_text(manifest),
+        "digest": corpus.digest,
+    }
+    yields = [f"{own.sample}: {total_fates([own]).yield_line()}" for own in manifest.sources]
+    warnings = [f"warning: {warning}" for warning in manifest.warnings]
+    blocks = [_aligned(shown), _samples(corpus), "\n".join(yields), "\n".join(warnings)]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _maps(corpus: TensorCorpus) -> str:
+    if corpus.mapped_count == len(corpus):
+        return "every chunk has one, so networks use signal_kmer"
+    if not corpus.mapped_count:
+        return "none, so networks use base_onehot"
+    return f"damaged: {describe_unmapped(corpus.mapped_count, len(corpus))}; prepare again"
+
+
+def _samples(corpus: TensorCorpus) -> str:
+    splits = SPLITS if "split" in corpus.table.columns else ()
+    groups: dict[tuple[str, ...], Counter[str]] = {}
+    columns = ["sample", "label", *(["split"] if splits else [])]
+    for (sample, label, *split), count in census(corpus.table, *columns).items():
+        groups.setdefault((sample, label or "-"), Counter())["".join(split)] += count
+    rows = [
+        [*names, *(f"{count:,}" for count in (own.total(), *(own[split] for split in splits)))]
+        for names, own in sorted(groups.items())
+    ]
+    return _table([["sample", "label", "chunks", *splits], *rows]) if rows else ""
+
+
+def _arm(folder: Path) -> str:
+    config, history = ArmConfig.load(folder / CONFIG_FILE), History.load(folder / HISTORY_FILE)
+    chunks = dict(zip(config.classes, config.training_chunks, strict=True))
+    shown = {
+        "trained arm": str(folder),
+        "model": f"{config.arm.model}: {config.arm.info.meaning}",
+        "classes": facts.classes_text(config.classes),
+        "sees": facts.view_text(config.view),
+        "flags": " ".join(to_flags(config.arm)) or "none; all are at their defaults",
+        "trained on": f"{facts.by_name(chunks, ',')} chunks",
+        **_training(history),
+        "seed": str(config.seed),
+        **facts.origin_facts(config.origin, config.spec),
+        "sites": facts.sites_text(config.motifs, config.listed_sites),
+        **facts.spec_facts(config.spec),
+        "corpus digest": config.corpus_digest,
+    }
+    return _aligned(shown)
+
+
+def _training(history: History) -> Facts:
+    resumed = ", resumed from a checkpoint" if history.resumed else ""
+    last = max((epoch.epoch for epoch in history.epochs), default=0)
+    shown = {"training": f"kept step {history.kept_epoch} of {last}, on {history.device}{resumed}"}
+    if kept := next((own for own in history.epochs if own.epoch == history.kept_epoch), None):
+        shown["validation"] = f"AUROC {kept.val_auroc:.3f}, log loss {kept.val_log_loss:.3f}"
+    return shown
+
+
+def _model(path: Path) -> str:
+    # onnxruntime is slow to import, and only a model needs it.
+    from lamprey.model.runtime import read_contract
+
+    contract = Contract.load(path) if path.suffix == ".json" else read_contract(path)
+    shown = {
+        "model": f"{contract.name} ({path})",
+        "made by": contract.made_by,
+        "classes": facts.classes_text(contract.labels),
+        "test scores": facts.by_name(dict(contract.test_metrics), ".3f"),
+        "prior": facts.by_name(dict(zip(contract.classes, contract.prior, strict=True)), ".3g"),
+        "calls": _calls(contract),
+        "BAM tags": _tags(contract),
+        **facts.origin_facts(contract.origin, contract.spec),
+        "sites": facts.sites_text(contract.motifs, contract.listed_sites),
+        **facts.spec_facts(contract.spec),
+        "corpus digest": contract.corpus_digest,
+        "output": f"{contract.output}: float32 (batch, {len(contract.classes)})",
+    }
+    members = [
+        {
+            "arm": f"{member.arm} ({member.model}), weight {member.weight:.3g}",
+            "sees": facts.view_text(member.view),
+            **{
+                f"input {own.name}": f"{own.dtype} (batch, {', '.join(map(str, own.shape))})"
+                for own in member.inputs
+            },
+        }
+        for member in contract.members
+    ]
+    return "\n\n".join(map(_aligned, [shown, *members]))
+
+
+def _calls(contract: Contract) -> str:
+    if not any(contract.thresholds):
+        return "the likeliest class, at every site"
+    return ", ".join(
+        f"{name} never" if threshold > 1 else f"{name} from probability {threshold:.3f}"
+        for name, threshold in zip(contract.classes, contract.thresholds, strict=True)
+    )
+
+
+def _tags(contract: Contract) -> str:
+    tagging = contract.tagging
+    tags = [f"MM and ML code {code} for {name}" for name, code in tagging.mod_codes.items()]
+    if tagging.uncharged_class:
+        tags.append(f"cl, the probability of any class but {tagging.uncharged_class}")
+    return "; ".join(tags) or "each read's call and probabilities"
+
+
+def _aligned(shown: Facts) -> str:
+    width = max(map(len, shown)) + 2
+    return "\n".join(f"{name + ':':<{width}}{value}" for name, value in shown.items())
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    """Two columns of names, then columns of numbers."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if column < 2 else cell.rjust(width)
+            for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+        )
+        for row in rows
+    )

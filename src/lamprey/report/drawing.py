@@ -1,0 +1,104 @@
+"""The look that all plots share, and their conversion to SVG."""
+
+import io
+import warnings
+from base64 import b64encode
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from typing import ParamSpec
+
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+Arguments = ParamSpec("Arguments")
+
+# Okabe and Ito's colours, which stay distinct under every common colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+GREY, PALE = "#6b7280", "#c4c9d1"
+LONGEST_NAME = 22
+
+COLUMNS = 3
+# In inches.
+WIDTH, PANEL_HEIGHT = 10.5, 2.05
+LEFT, RIGHT, TOP, BOTTOM, LEGEND_ROW = 0.65, 0.15, 0.35, 0.5, 0.25
+
+STYLE = {
+    # Names are text: a dollar sign starts no formula, and the browser's fonts draw them.
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "lamprey",
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans"],
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.titley": 1.0,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.formatter.useoffset": False,
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "xtick.labelcolor": "#374151",
+    "ytick.labelcolor": "#374151",
+    "lines.linewidth": 1.5,
+    "legend.frameon": False,
+}
+
+
+def picture(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
+    """Makes a function that draws a figure return it as an image's address."""
+
+    @wraps(draw)
+    def as_address(*arguments: Arguments.args, **options: Arguments.kwargs) -> str:
+        svg = io.BytesIO()
+        with matplotlib.rc_context(), warnings.catch_warnings():
+            matplotlib.rcdefaults()
+            matplotlib.rcParams.update(STYLE)
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            metadata = dict.fromkeys(("Date", "Creator", "Type", "Format"))
+            draw(*arguments, **options).savefig(svg, format="svg", metadata=metadata)
+        return "data:image/svg+xml;base64," + b64encode(svg.getvalue()).decode()
+
+    return as_address
+
+
+def panels(
+    count: int, legend_rows: int = 1, height: float = PANEL_HEIGHT, left: float = LEFT
+) -> tuple[Figure, list[Axes]]:
+    """Panels in rows, with room for a legend below. A fixed layout is the quickest to draw."""
+    rows = -(-count // COLUMNS)
+    below = BOTTOM + LEGEND_ROW * legend_rows + 0.1
+    total = rows * (TOP + height + BOTTOM) - BOTTOM + below
+    figure = Figure(figsize=(WIDTH, total))
+    grid = figure.add_gridspec(
+        rows,
+        COLUMNS,
+        left=left / WIDTH,
+        right=1 - RIGHT / WIDTH,
+        top=1 - TOP / total,
+        bottom=below / total,
+        wspace=0.28,
+        hspace=(TOP + BOTTOM) / height,
+    )
+    return figure, [figure.add_subplot(grid[index]) for index in range(count)]
+
+
+def legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: int = 4) -> None:
+    handles = [handle for handle, _ in entries]
+    # matplotlib hides a label that starts with an underscore, so the texts are set afterwards.
+    drawn = figure.legend(handles, ["-"] * len(handles), loc="lower center", ncols=columns)
+    for text, (_, name) in zip(drawn.get_texts(), entries, strict=True):
+        text.set_text(name)
+
+
+def colours(names: Iterable[str]) -> dict[str, str]:
+    """By sorted name, so that a class keeps its colour from plot to plot."""
+    return dict(zip(sorted(names), COLOURS, strict=False))
+
+
+def shortened(name: str) -> str:
+    """The middle goes, since similar names tend to differ at their ends."""
+    half = LONGEST_NAME // 2
+    return name if len(name) <= LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"

@@ -1,0 +1,121 @@
+"""Fills the HTML templates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import jinja2
+import yaml
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+
+from lamprey import facts
+from lamprey.corpus.census import census
+from lamprey.corpus.table import TABLE_FILE, ChunkTable
+from lamprey.model.comparisons import one_class_a_label
+from lamprey.reads.fates import GROUP, MEANING
+from lamprey.report import cautions, drawing, overview
+from lamprey.report.model_plots import curves_plot, training_plot
+from lamprey.report.profiles import CHUNKS_PER_LABEL, Profiles
+from lamprey.report.results import Comparison, Results
+from lamprey.report.signal_plots import DWELLS, as_heat_maps, signal_plot
+from lamprey.settings.channels import CHANNELS
+from lamprey.settings.split import SPLITS
+from lamprey.settings.training import MODELS
+
+MOST_TRAINING_CURVES = 6
+SHADES = 20
+
+
+@dataclass(frozen=True)
+class Plots:
+    curves: str
+    training: str
+    # None where the classes are the labels, whose signal is shown above.
+    signal: str | None
+
+
+def render(results: Results, plotted: Sequence[Comparison]) -> str:
+    record = results.record
+    site = Profiles.sample(results.folder / "corpus") if results.manifest else None
+    control = (
+        Profiles.sample(results.folder / "control/corpus") if results.control_manifest else None
+    )
+    classes = [name for own in record.comparisons.values() for name in own]
+    names = [*results.checks, *record.comparisons, *record.models, *classes]
+    splits = ChunkTable(results.folder / "corpus" / TABLE_FILE) if site else None
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            results=results,
+            record=record,
+            summary=overview.summarise(results),
+            cautions=cautions.gather(results.warnings(), [*names, *(site.by_name if site else ())]),
+            pairs=overview.pairs(results),
+            anchors={name: f"comparison-{i}" for i, name in enumerate(record.comparisons, 1)},
+            split_counts=census(splits, "sample", "label", "split") if splits else {},
+            signal=signal_plot(site, control) if site else None,
+            signal_as_heat_maps=site and as_heat_maps(site),
+            has_dwell=site and bool(DWELLS.keys() & site.spec.channels),
+            bases=site.consensus() if site else {},
+            plots={own.name: _plots(own, site, control) for own in plotted if site},
+            config=yaml.safe_dump(record.config, allow_unicode=True, sort_keys=False),
+        )
+    )
+
+
+def _plots(comparison: Comparison, site: Profiles, control: Profiles | None) -> Plots:
+    metrics, signal = comparison.metrics, None
+    if metrics.classes != one_class_a_label(site.by_name):
+        at_control = control.of_classes(metrics.classes) if control else None
+        signal = signal_plot(site.of_classes(metrics.classes), at_control)
+    boosted = {arm.name: not MODELS[arm.model].network for arm in comparison.selection.candidates}
+    training = training_plot(comparison.histories(MOST_TRAINING_CURVES), boosted)
+    return Plots(curves_plot(metrics, comparison.control), training, signal)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("lamprey.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number="{:,}".format,
+        score="{:.3f}".format,
+        percent=_percent,
+        width=lambda share: f"{100 * min(max(share, 0), 1):.1f}%",
+        shade=lambda share: f"s{round(SHADES * min(max(share, 0), 1))}",
+        sentence=_sentence,
+        short=drawing.shortened,
+        counted=facts.counted,
+        listing=facts.listing,
+    )
+    environment.globals.update(
+        facts=facts,
+        colours=drawing.colours,
+        shades=[to_hex(colormaps["Blues"](0.9 * step / SHADES)) for step in range(SHADES + 1)],
+        zip=zip,
+        FATE_GROUP=GROUP,
+        FATE_MEANING=MEANING,
+        CHANNELS=CHANNELS,
+        SPLITS=SPLITS,
+        CHUNKS_PER_LABEL=CHUNKS_PER_LABEL,
+        MOST_COLOURS=len(drawing.COLOURS),
+    )
+    return environment
+
+
+def _percent(share: float) -> str:
+    """Nothing is rounded to none or to all."""
+    if 0 < share < 0.005:
+        return "<1%"
+    return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def _sentence(text: str) -> str:
+    return text if text.endswith(".") else f"{text}."

@@ -1,0 +1,66 @@
+import pytest
+from support.results import metrics
+
+from lamprey.model.comparisons import one_class_a_label
+from lamprey.report.verdict import judge
+
+
+@pytest.mark.parametrize(
+    ("auroc", "margin", "word"),
+    [
+        (0.98, 0.02, "strong"),
+        (0.95, 0.10, "moderate"),
+        (0.65, 0.05, "weak"),
+        (0.65, 0.20, "none"),
+        (0.30, 0.05, "none"),
+    ],
+)
+def test_the_grade_goes_by_the_lower_end_of_the_interval(auroc, margin, word):
+    assert judge(metrics(auroc, margin), None).word == word
+
+
+@pytest.mark.parametrize(
+    ("site", "control", "expected"),
+    [
+        ((0.98, 0.03), (0.56, 0.15), ("strong", "at_chance", "good")),
+        # Millions of reads make a negligible control score certain.
+        ((0.98, 0.001), (0.52, 0.002), ("strong", "at_chance", "good")),
+        ((0.98, 0.01), (0.65, 0.02), ("strong", "above_chance", "caution")),
+        ((0.98, 0.01), (0.80, 0.02), ("confounded", "as_good", "bad")),
+        ((0.98, 0.01), (0.99, 0.01), ("confounded", "as_good", "bad")),
+        # Less than halfway to the model's score, but the intervals overlap.
+        ((0.85, 0.12), (0.65, 0.10), ("confounded", "as_good", "bad")),
+        ((0.85, 0.12), (0.60, 0.20), ("moderate", "unclear", "caution")),
+    ],
+)
+def test_the_control_is_judged_against_its_interval_and_the_main_score(site, control, expected):
+    verdict = judge(metrics(*site), metrics(*control))
+    assert (verdict.word, verdict.control, verdict.tone) == expected
+    assert f"{control[0]:.2f} (95% interval" in verdict.reasons[-1]
+
+
+def test_a_high_score_without_control_sites_gets_no_clean_bill():
+    verdict = judge(metrics(0.99), None)
+    assert (verdict.word, verdict.tone) == ("strong", "caution")
+    assert "control_sites" in verdict.reasons[-1]
+
+
+@pytest.mark.parametrize("few", [{"each": 4, "reads": 50}, {"each": 500, "reads": 6}])
+def test_a_perfect_score_on_a_handful_of_reads_is_inconclusive(few):
+    assert judge(metrics(1.0, 0.0, **few), metrics(0.5)).word == "inconclusive"
+
+
+def test_a_control_on_a_handful_of_reads_clears_nothing():
+    assert judge(metrics(0.99), metrics(0.5, 0.0, each=3)).control == "unclear"
+
+
+def test_a_model_no_better_than_the_reference_sequence_is_confounded():
+    scores = metrics(0.97, sequence_alone_auroc=0.96)
+    assert judge(scores, metrics(0.5)).word == "confounded"
+    assert judge(scores, metrics(0.5), on_reference=False).word == "strong"
+
+
+def test_the_commonest_mistake_among_several_classes_is_named():
+    confusion = [[90, 10, 0], [0, 1000, 0], [30, 0, 70]]
+    scores = metrics(0.9, classes=one_class_a_label("xyz"), confusion=confusion)
+    assert "take z for x, in 30% of the z chunks" in judge(scores, None).reasons[1]
