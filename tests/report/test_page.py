@@ -62,7 +62,7 @@ def test_every_section_shows_its_records(small):
     assert "a 40 30 7 3 30" in page.text("reads")
     assert "a 98% (98) 2% (2)" in page.text("models")
     assert "level_mean 0.400 dwell 0.200" in page.text("models")
-    assert "trees trees 100% 0.200 0.980 0.970" in page.text("models")
+    assert "trees trees yes 0.200 0.980 0.970" in page.text("models")
     assert "new 75% 25% 55 27%" in page.text("predictions")
     assert "tRNA-Gly 74 + no call was made 5 100%" in page.text("predictions")
     assert "numpy 2.1" in page.text("settings")
@@ -128,6 +128,14 @@ def test_a_run_without_control_sites_or_dwell_says_what_it_cannot_show(tmp_path,
     assert "Mean signal" in page.plots()[0]
     assert "no dwell channel" in page.text("signal")
     assert table(tmp_path)[0]["control_auroc"] == ""
+
+
+def test_a_class_with_one_test_read_has_no_interval_and_no_grade(tmp_path):
+    scores = {"all": made.metrics(1.0, intervals={})}
+    page = report(made.write_results(tmp_path, scores, controls=scores))
+    assert "too few test reads" in page.text("verdict")
+    assert "its AUROC is 1.00, where" in page.text("verdict")
+    assert (table(tmp_path)[0]["verdict"], table(tmp_path)[0]["auroc_low"]) == ("inconclusive", "")
 
 
 def test_twenty_classes_and_all_their_pairs_stay_small(tmp_path, monkeypatch):

@@ -60,6 +60,12 @@ def test_a_model_no_better_than_the_reference_sequence_is_confounded():
     assert judge(scores, metrics(0.5), on_reference=False).word == "strong"
 
 
+def test_a_sequence_that_gets_much_of_the_score_is_pointed_out():
+    verdict = judge(metrics(0.98, sequence_alone_auroc=0.8), metrics(0.5))
+    assert (verdict.word, verdict.tone) == ("strong", "caution")
+    assert "alone score 0.80" in verdict.reasons[1]
+
+
 def test_the_commonest_mistake_among_several_classes_is_named():
     confusion = [[90, 10, 0], [0, 1000, 0], [30, 0, 70]]
     scores = metrics(0.9, classes=one_class_a_label("xyz"), confusion=confusion)

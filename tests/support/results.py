@@ -124,7 +124,7 @@ def _arms(auroc):
 def write_comparison(folder, scores, calibration_warnings=()):
     scores.save(folder / "metrics.json")
     arms = [Candidate(**arm, folder=f"arms/{arm['name']}") for arm in _arms(scores.auroc)]
-    selection = Selection(candidates=arms, val_reads=100, reason="trees has the lowest log loss")
+    selection = Selection(candidates=arms, val_reads=100, reason="It is the best.")
     selection.save(folder / "selection.json")
     zeros = [0.0] * len(scores.classes)
     Calibration(

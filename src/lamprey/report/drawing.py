@@ -5,7 +5,7 @@ import warnings
 from base64 import b64encode
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import matplotlib
 from matplotlib.artist import Artist
@@ -24,7 +24,7 @@ COLUMNS = 3
 WIDTH, PANEL_HEIGHT = 10.5, 2.05
 LEFT, RIGHT, TOP, BOTTOM, LEGEND_ROW = 0.65, 0.15, 0.35, 0.5, 0.25
 
-STYLE = {
+STYLE: dict[Any, object] = {
     # Names are text: a dollar sign starts no formula, and the browser's fonts draw them.
     "text.parse_math": False,
     "svg.fonttype": "none",

@@ -8,7 +8,7 @@ from lamprey.model.metrics import Metrics, Scores
 from lamprey.report.results import Comparison
 
 COLUMNS = (
-    *("comparison", "arm", "model", "weight", "verdict", "classes", "test_reads", "test_chunks"),
+    *("comparison", "arm", "model", "chosen", "verdict", "classes", "test_reads", "test_chunks"),
     *("auroc", "auroc_low", "auroc_high"),
     *("control_auroc", "control_auroc_low", "control_auroc_high", "sequence_alone_auroc"),
     *(score for score in Scores.model_fields if score != "auroc"),
@@ -49,7 +49,8 @@ def _rows(comparison: Comparison) -> Iterator[Row]:
     for arm in metrics.arms:
         yield {
             **shared,
-            **arm.model_dump(include={"model", "weight", "val_auroc", "val_log_loss"}),
+            **arm.model_dump(include={"model", "val_auroc", "val_log_loss"}),
+            "chosen": "true" if arm.weight else "false",
             "arm": arm.name,
             "auroc": arm.test_auroc,
             "control_auroc": at_control.get(arm.name),
@@ -57,5 +58,5 @@ def _rows(comparison: Comparison) -> Iterator[Row]:
 
 
 def _with_interval(column: str, metrics: Metrics) -> Row:
-    low, high = metrics.intervals["auroc"]
+    low, high = metrics.intervals.get("auroc", (None, None))
     return {column: metrics.auroc, f"{column}_low": low, f"{column}_high": high}

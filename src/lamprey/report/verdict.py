@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from lamprey.facts import counted
-from lamprey.model.metrics import Metrics
+from lamprey.model.metrics import Interval, Metrics
 
 CHANCE = 0.5
 # Grades go by the lower end of the AUROC's interval.
@@ -36,6 +36,8 @@ HEADLINES: dict[Word, str] = {
 class Verdict:
     word: Word
     control: Control
+    # Whether the sequence alone gets much of the score.
+    by_sequence: bool
     reasons: tuple[str, ...]
 
     @property
@@ -54,51 +56,58 @@ class Verdict:
     def tone(self) -> Tone:
         if self.word in ("confounded", "none"):
             return "bad"
-        return "good" if self.is_usable and self.control == "at_chance" else "caution"
+        is_cleared = self.control == "at_chance" and not self.by_sequence
+        return "good" if self.is_usable and is_cleared else "caution"
 
 
 def judge(metrics: Metrics, control: Metrics | None, on_reference: bool = True) -> Verdict:
     """Under basecall anchoring the sequence holds the basecaller's errors, which are evidence."""
     found = _control(metrics, control) if control else "absent"
-    by_sequence = on_reference and _sequence_does_as_well(metrics)
-    word = _word(metrics, found, by_sequence)
+    alone = metrics.sequence_alone_auroc
+    by_sequence = on_reference and _reaches(alone, CONFOUNDING_SHARE, metrics)
+    word = _word(metrics, found == "as_good" or (by_sequence and alone >= _interval(metrics)[0]))
     reasons = [_score_reason(metrics), *_hardest_pair(metrics)]
-    if _is_too_small(metrics):
+    if word == "inconclusive":
         reasons.append("A score on so few reads can be luck. Add reads, or raise test_fraction.")
     elif word != "none":
         if by_sequence:
             reasons.append(
-                f"The bases around the site alone score {metrics.sequence_alone_auroc:.2f}, so the "
-                "model may be recognising the sequence. Compare reads of the same references."
+                f"The bases around the site alone score {alone:.2f}, so the model may be "
+                "recognising the sequence. Compare reads of the same references."
             )
         reasons.append(_control_reason(found, control))
-    return Verdict(word, found, tuple(reasons))
+    return Verdict(word, found, by_sequence, tuple(reasons))
 
 
 def auroc_text(metrics: Metrics) -> str:
-    low, high = metrics.intervals["auroc"]
-    return f"{metrics.auroc:.2f} (95% interval {low:.2f} to {high:.2f})"
+    interval = " (95% interval {:.2f} to {:.2f})".format(*_interval(metrics))
+    return f"{metrics.auroc:.2f}{interval if metrics.intervals else ''}"
 
 
-def _word(metrics: Metrics, control: Control, by_sequence: bool) -> Word:
-    low = metrics.intervals["auroc"][0]
+def _interval(metrics: Metrics) -> Interval:
+    """With one test read of a class there is none, and the AUROC could be anything."""
+    return metrics.intervals.get("auroc", (0, 1))
+
+
+def _word(metrics: Metrics, is_confounded: bool) -> Word:
+    low = _interval(metrics)[0]
     if _is_too_small(metrics):
         return "inconclusive"
     if low <= CHANCE:
         return "none"
-    if control == "as_good" or by_sequence:
+    if is_confounded:
         return "confounded"
     return "strong" if low >= STRONG else "moderate" if low >= MODERATE else "weak"
 
 
 def _is_too_small(metrics: Metrics) -> bool:
     smallest = min(result.chunks for result in metrics.by_class.values())
-    return metrics.reads < MIN_TEST_READS or smallest < MIN_CLASS_CHUNKS
+    return not metrics.intervals or metrics.reads < MIN_TEST_READS or smallest < MIN_CLASS_CHUNKS
 
 
 def _control(metrics: Metrics, control: Metrics) -> Control:
-    low, high = control.intervals["auroc"]
-    overlaps = high >= metrics.intervals["auroc"][0]
+    low, high = _interval(control)
+    overlaps = high >= _interval(metrics)[0]
     if _is_too_small(control):
         return "unclear"
     if low <= CHANCE:
@@ -110,11 +119,6 @@ def _control(metrics: Metrics, control: Metrics) -> Control:
 
 def _reaches(auroc: float, share: float, metrics: Metrics) -> bool:
     return auroc - CHANCE >= share * (metrics.auroc - CHANCE)
-
-
-def _sequence_does_as_well(metrics: Metrics) -> bool:
-    alone = metrics.sequence_alone_auroc
-    return alone >= metrics.intervals["auroc"][0] and _reaches(alone, CONFOUNDING_SHARE, metrics)
 
 
 def _score_reason(metrics: Metrics) -> str:
