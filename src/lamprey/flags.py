@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from lamprey.errors import LampreyError
-from lamprey.settings.base import Settings, explain
+from lamprey.settings.base import Settings, explain, sections_in
 
 Options = TypeVar("Options", bound=Settings)
 
@@ -56,7 +56,7 @@ def parse(parser: argparse.ArgumentParser, options: type[Options], words: Sequen
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     try:
         return options.model_validate(
-            _nest(options, vars(known) | dict.fromkeys(remainder, unknown))
+            nest(options, vars(known) | dict.fromkeys(remainder, unknown))
         )
     except ValidationError as error:
         raise LampreyError(explain(error, options, lambda keys: flag(keys[-1]))) from None
@@ -105,20 +105,19 @@ def shown_default(field: FieldInfo) -> str | None:
     return str(field.default).lower() if isinstance(field.default, bool) else str(field.default)
 
 
-def _nest(settings: type[Settings], values: dict[str, Any]) -> dict[str, Any]:
+def nest(settings: type[Settings], values: dict[str, Any]) -> dict[str, Any]:
+    """Sorts flat keys into their sections."""
     nested = {}
     for key, field in settings.model_fields.items():
         if section := _section(field):
-            nested[key] = _nest(section, values)
+            nested[key] = nest(section, values)
         elif key in values:
             nested[key] = values[key]
     return nested
 
 
 def _section(field: FieldInfo) -> type[Settings] | None:
-    kind = field.annotation
-    is_class = isinstance(kind, type) and get_origin(kind) is None
-    return kind if is_class and kind is not None and issubclass(kind, Settings) else None
+    return None if get_args(field.annotation) else next(sections_in(field.annotation), None)
 
 
 def _bare(kind: Any) -> Any:

@@ -2,7 +2,9 @@
 
 from typing import Any, ClassVar
 
-from lamprey.model.records import Classes
+from pydantic import Field
+
+from lamprey.model.comparisons import Classes
 from lamprey.settings.base import Settings
 from lamprey.storage import Document
 
@@ -42,9 +44,9 @@ class RunRecord(Document):
     samples: tuple[SampleEntry, ...]
     # Empty in a run that only predicts; it then has no level table and no corpus.
     comparisons: dict[str, Classes]
-    arms: dict[str, dict[str, Any]] = {}
+    arms: dict[str, dict[str, Any]] = Field({})
     has_levels: bool = False
     # In words. Where given, every comparison also has a model at these sites.
     control_sites: str | None = None
     # The models that predict: each one's name, and its file relative to the results folder.
-    models: dict[str, str] = {}
+    models: dict[str, str] = Field({})

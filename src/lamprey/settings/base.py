@@ -1,20 +1,12 @@
 """What all settings share: they are frozen, reject unknown keys and explain their errors."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidationInfo,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 Item = TypeVar("Item")
 
@@ -29,10 +21,29 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else () if value is None else (value,)
 
 
-def _located(path: Path, info: ValidationInfo) -> Path:
-    """In a config, a path is relative to the file that names it."""
-    folder = (info.context or {}).get("folder", "")
-    return Path(folder) / os.path.expanduser(path)  # noqa: PTH111 (keeps an unknown ~user as it is)
+class Written(str):
+    """A value as a config spells it. It knows the folder that a path in it is relative to."""
+
+    folder = Path()
+
+
+def shortest(path: Path) -> Path:
+    """One spelling for a path: from the working directory if it lies there, else absolute."""
+    if ".." in path.parts:
+        last = max(place for place, part in enumerate(path.parts) if part == "..") + 1
+        path = Path(*path.parts[:last]).resolve().joinpath(*path.parts[last:])
+    path = path.absolute()
+    if not path.is_relative_to(Path.cwd()):
+        return path
+    relative = path.relative_to(Path.cwd())
+    return path if str(relative).startswith(("-", "~")) else relative
+
+
+def _located(value: object) -> object:
+    if not isinstance(value, str | Path):
+        return value
+    path = os.path.expanduser(value)  # noqa: PTH111 (keeps an unknown ~user as it is)
+    return shortest(value.folder / path) if isinstance(value, Written) else path
 
 
 def _available_cores() -> int:
@@ -41,7 +52,7 @@ def _available_cores() -> int:
 
 # One value or a list of them.
 Several = Annotated[tuple[Item, ...], BeforeValidator(_listed)]
-UserPath = Annotated[Path, AfterValidator(_located)]
+UserPath = Annotated[Path, BeforeValidator(_located)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32, description="Seed of every random choice.")]
 Threads = Annotated[
@@ -64,7 +75,14 @@ def explain(
         if problem["type"] == "extra_forbidden":
             message = f"unknown key; {_suggestion(keys, settings)}"
         elif problem["type"] == "missing":
-            message = "required, but not given"
+            in_tuple = problem["loc"] and isinstance(problem["loc"][-1], int)
+            message = "too few values" if in_tuple else "required, but not given"
+        elif problem["type"] in ("model_type", "dict_type"):
+            message = f"write it as key: value pairs (got {problem['input']!r})"
+        elif problem["type"] == "tuple_type":
+            message = f"write it as a list, such as [1, 2] (got {problem['input']!r})"
+        elif problem["type"] == "path_type":
+            message = f"give one path (got {problem['input']!r})"
         elif problem["type"] == "value_error" and isinstance(problem["input"], dict):
             # A check across fields names them itself.
             keys = keys if name == ".".join else []
@@ -79,12 +97,20 @@ def _suggestion(keys: list[str], settings: type[Settings]) -> str:
     for key in keys[:-1]:
         if key in section.model_fields:
             section = next(sections_in(section.model_fields[key].annotation), section)
-    if near := get_close_matches(keys[-1].lower(), section.model_fields, 1):
-        return f"did you mean {near[0]}?"
     for key, field in settings.model_fields.items():
         if any(keys[-1] in other.model_fields for other in sections_in(field.annotation)):
             return f"it belongs under {key}"
-    return f"use one of {', '.join(section.model_fields)}"
+    if keys[-1] in settings.model_fields:
+        return "it belongs at the top level, with no indent"
+    return nearest(keys[-1], section.model_fields)
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """The remedy for an unknown name."""
+    by_lower = {option.lower(): option for option in known}
+    if near := get_close_matches(name.lower(), by_lower, 1):
+        return f"did you mean {by_lower[near[0]]}?"
+    return f"use one of {', '.join(by_lower.values())}"
 
 
 def sections_in(kind: Any) -> Iterator[type[Settings]]:

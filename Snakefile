@@ -1,0 +1,52 @@
+"""From POD5 and BAM files to calibrated ONNX models, calls and a report.
+
+    snakemake --cores 8 [--configfile my.yaml]
+    snakemake --profile slurm [--configfile my.yaml]
+
+Without a config file it runs the demo, config/config.yaml.
+"""
+
+from lamprey.pipeline.launch import load_plan
+
+# The Snakefile that `lamprey init` writes sets `default_config`, then includes this one.
+plan = load_plan(
+    workflow.config_settings.configfiles,
+    workflow.config_settings.config,
+    globals().get("default_config"),
+    workflow.is_main_process,
+)
+
+
+report: "workflow/report/workflow.rst"
+
+
+include: "workflow/rules/common.smk"
+include: "workflow/rules/reads.smk"
+
+
+if plan.trains:
+
+    include: "workflow/rules/corpus.smk"
+    include: "workflow/rules/models.smk"
+
+
+if plan.has_control:
+
+    include: "workflow/rules/control.smk"
+
+
+if plan.predicted:
+
+    include: "workflow/rules/predict.smk"
+
+
+include: "workflow/rules/report.smk"
+include: "workflow/rules/targets.smk"
+
+
+rule all:
+    default_target: True
+    input:
+        out.report,
+        for_comparisons(out.model),
+        for_predicted(prediction_files),

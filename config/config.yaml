@@ -1,0 +1,27 @@
+# The demo: a simulated aa-tRNA-seq experiment, with uncharged, alanine and glycine tRNAs.
+# Paths are relative to this file. docs/configuration.md lists every key.
+
+samples: samples.tsv
+outdir: ../results
+reference: ../demo/reference.fa
+
+# The first rule writes the POD5 and BAM files that the sample sheet names.
+simulate: {reads: 1000, out: ../demo}
+
+# The amino acid sits on the A of CCA; the offset counts from 0 within the motif.
+sites: {motif: CCAGGC, offset: 2}
+# Far from the amino acid. A model that does well here is telling the runs apart.
+control_sites: {motif: GTTCGA, offset: 2}
+
+filter: {min_mapq: 10}
+
+# One model each. The second class of two is the positive one.
+comparisons:
+  charging: {uncharged: [uncharged], charged: rest}
+  amino_acid: [ala, gly]
+
+# Calls go into the BAM with the cl tag of aa-tRNA-seq.
+tagging: {uncharged_class: uncharged}
+
+# These jobs are small, so they run side by side.
+threads: 1

@@ -1,0 +1,11 @@
+# DNA: is the C of a CpG methylated?
+# Label the samples `canonical` and `5mC`.
+
+sites: {motif: CG, offset: 0}
+
+comparisons:
+  cpg: [canonical, 5mC]
+
+# Calls are written as MM and ML tags, and summed up as bedMethyl.
+tagging:
+  mod_codes: {5mC: m}

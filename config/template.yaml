@@ -1,0 +1,28 @@
+# Paths are relative to this file. Only `samples` and `sites` are needed; the rest shows defaults
+# and examples. `lamprey run config.yaml -n` checks this file and lists the jobs.
+
+# One line for each sample: its name, label, POD5 file or folder, and BAM with move tables.
+samples: samples.tsv
+# outdir: results
+
+# The FASTA that the reads were aligned to. It is optional when the BAMs have MD tags.
+# reference: reference.fa
+
+# A k-mer level table, `auto` to learn one from the reads, or `none`.
+# levels: auto
+
+# Where the classes should not differ. The report then says how much of the score is the flow cell.
+# control_sites: {motif: TAGCTCAG, offset: 3}
+
+# filter: {min_mapq: 10}
+
+# Unlabelled samples are always called. This calls the labelled ones too.
+# predict: {samples: all}
+
+# For `snakemake --profile slurm`. With none of these set, jobs use the default partition and CPUs.
+# cluster:
+#   account: my_lab
+#   partition: short
+#   gpu_partition: gpu
+#   gpus: 1
+# shards: 1

@@ -1,0 +1,27 @@
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from lamprey.flags import POSITIONAL, REMAINDER
+from lamprey.pipeline.invocation import CONFIG_VARIABLE, snakemake_words
+from lamprey.settings.base import Settings, UserPath
+
+EXAMPLE = """lamprey run config.yaml --cores 8
+lamprey run config.yaml --profile slurm
+lamprey run config.yaml -n
+
+Every other flag and target is Snakemake's; see `snakemake --help`."""
+
+
+class Options(Settings):
+    config: Annotated[UserPath, POSITIONAL] = Field(description="The config file. It comes first.")
+    snakemake: Annotated[tuple[str, ...], REMAINDER] = ()
+
+
+def run(options: Options) -> None:
+    words = snakemake_words(options.config, options.snakemake)
+    environment = os.environ | {CONFIG_VARIABLE: str(Path.cwd() / options.config)}
+    os.execve(sys.executable, [sys.executable, "-m", "snakemake", *words], environment)

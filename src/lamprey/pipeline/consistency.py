@@ -1,0 +1,97 @@
+"""Mistakes that no single setting shows, found before any job is queued."""
+
+from typing import TYPE_CHECKING
+
+from lamprey.errors import LampreyError
+from lamprey.settings.base import nearest
+
+if TYPE_CHECKING:
+    from lamprey.pipeline.plan import Plan
+
+
+def check_training(plan: "Plan", source: str) -> None:
+    _check_sites(plan, source)
+    try:
+        plan.config.chunks.check_inputs(plan.has_levels)
+    except LampreyError as error:
+        raise LampreyError(f"{source}: chunks: {error}") from None
+    _check_views(plan, source)
+    _check_class_names(plan, source)
+
+
+def _check_sites(plan: "Plan", source: str) -> None:
+    config = plan.config
+    for sample in plan.labelled:
+        if not (config.sites.motif or sample.bed or sample.anchors):
+            raise LampreyError(
+                f"{source}: no sites for sample {sample.name}; "
+                "add a line such as sites: {motif: CG, offset: 0}, or a preset"
+            )
+    if config.control_sites and config.control_sites.is_empty:
+        raise LampreyError(f"{source}: control_sites is empty; give a motif, or leave the key out")
+    if config.control_sites == config.sites:
+        raise LampreyError(f"{source}: control_sites equals sites; choose a site far from those")
+
+
+def _check_views(plan: "Plan", source: str) -> None:
+    chunks = plan.config.chunks
+    for name, arm in plan.arms.items():
+        for key, stored in (("crop", "window"), ("crop_bases", "feature_bases")):
+            asked, limit = getattr(arm.view, key), getattr(chunks, stored)
+            if asked and (asked[0] > limit[0] or asked[1] > limit[1]):
+                raise LampreyError(
+                    f"{source}: arm {name}: {key} {list(asked)} reaches beyond chunks.{stored} "
+                    f"{list(limit)}; narrow the one or widen the other"
+                )
+
+
+def _check_class_names(plan: "Plan", source: str) -> None:
+    config, prior = plan.config, plan.config.calibration.prior
+    known = list(dict.fromkeys(name for own in plan.comparisons.values() for name in own))
+    uncharged = config.tagging.uncharged_class
+    named = {
+        "tagging.mod_codes": list(config.tagging.mod_codes),
+        "tagging.uncharged_class": [uncharged] if uncharged else [],
+        "calibration.prior": list(prior),
+    }
+    for key, names in named.items():
+        if unknown := [name for name in names if name not in known]:
+            origin = f" (the preset {config.preset} may have set it)" if config.preset else ""
+            raise LampreyError(
+                f"{source}: {key}: no comparison has the class {unknown[0]}{origin}; "
+                + nearest(unknown[0], known)
+            )
+    for comparison, classes in plan.comparisons.items():
+        if 0 < len(lacking := [name for name in classes if name not in prior]) < len(classes):
+            raise LampreyError(
+                f"{source}: calibration.prior covers only some classes of {comparison}; "
+                f"add {lacking[0]}"
+            )
+
+
+def check_prediction(plan: "Plan", source: str) -> None:
+    predict = plan.config.predict
+    if predict.bed or predict.anchors or predict.all_motif_sites:
+        return
+    if any(caller.listed_sites for caller in plan.callers.values()):
+        for sample in plan.samples:
+            if sample.name in plan.predicted and not (sample.bed or sample.anchors):
+                raise LampreyError(
+                    f"{source}: the model trains on listed sites, and sample {sample.name} has "
+                    "none; under predict, give bed, anchors or all_motif_sites: true"
+                )
+
+
+def check_outdir(plan: "Plan", source: str) -> None:
+    outdir = plan.config.outdir
+    if "{" in str(outdir) or "}" in str(outdir):
+        raise LampreyError(f"{source}: Snakemake reads the braces in {outdir}; change outdir")
+    if outdir.is_file():
+        raise LampreyError(f"{source}: outdir {outdir} is a file; name a folder")
+    if plan.trains and plan.config.filter.write_pod5:
+        for folder in {path for sample in plan.samples for path in sample.pod5}:
+            if outdir.resolve().is_relative_to(folder.resolve()):
+                raise LampreyError(
+                    f"{source}: outdir lies in the POD5 folder {folder}, where filtered reads "
+                    "would be taken for input; choose another outdir, or set filter: false"
+                )

@@ -1,0 +1,61 @@
+"""From config files, overrides and a preset to one `Config`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from lamprey.errors import LampreyError
+from lamprey.pipeline.bundle import PRESETS
+from lamprey.pipeline.config import Config
+from lamprey.pipeline.yaml_text import parse_yaml, read_yaml
+from lamprey.settings.base import Written, explain, nearest
+
+# A part of these makes no sense beside the rest of another, so they are replaced whole.
+WHOLE = ("sites", "control_sites", "comparisons", "arms", "tagging")
+
+
+def load_config(files: Sequence[Path], overrides: Mapping[str, Any] | None = None) -> Config:
+    """Later files win over earlier ones, and `overrides` (Snakemake's `--config`) over all."""
+    source = name_sources(files)
+    given: dict[str, Any] = {}
+    for layer in (*map(read_yaml, files), _as_written(dict(overrides or {}))):
+        given = _overlay(given, layer)
+    defaults = parse_yaml("outdir: results", source, files[0].parent.resolve())
+    values = _overlay(_preset(given.get("preset"), source), given)
+    # A key with nothing after it is left at its default; an unknown one is still an error.
+    values = {k: v for k, v in values.items() if v is not None or k not in Config.model_fields}
+    try:
+        return Config.model_validate(defaults | values)
+    except ValidationError as error:
+        raise LampreyError(f"{source}: {explain(error, Config)}") from None
+
+
+def name_sources(files: Sequence[Path]) -> str:
+    return " with ".join(map(str, files))
+
+
+def _preset(name: object, source: str) -> dict[str, Any]:
+    if name is None:
+        return {}
+    if str(name) not in PRESETS:
+        raise LampreyError(f"{source}: there is no preset {name}; {nearest(str(name), PRESETS)}")
+    return read_yaml(PRESETS[str(name)])
+
+
+def _overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = under | over
+    for key, value in over.items():
+        if key not in WHOLE and isinstance(value, dict) and isinstance(under.get(key), dict):
+            merged[key] = under[key] | value
+    return merged
+
+
+def _as_written(value: Any) -> Any:
+    """Snakemake has parsed `--config` already. Its paths are relative to the working directory."""
+    if isinstance(value, dict):
+        return {str(key): _as_written(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_written(item) for item in value]
+    return None if value in (None, "") else Written(value)

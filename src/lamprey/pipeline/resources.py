@@ -1,0 +1,68 @@
+"""What a job asks the cluster for. `docs/cluster.md` gives the measurements behind the figures."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from lamprey.pipeline.config import Cluster
+from lamprey.settings.training import Arm, Hardware
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A fixed part, and a part for each GB that the job reads. Times are for one thread."""
+
+    memory_mb: int
+    memory_mb_per_gb: float
+    minutes: int
+    minutes_per_gb: float
+
+
+# Reading stages are sized by POD5 and BAM, merge and what follows by the corpus, gather by its BAM.
+COSTS = {
+    "levels": Cost(2000, 10, 20, 0.1),
+    "shard": Cost(1000, 10, 10, 0.5),
+    "bam_filter": Cost(1000, 10, 10, 0.5),
+    "prepare": Cost(1500, 10, 10, 1),
+    "merge": Cost(1500, 200, 10, 2),
+    "trees": Cost(3000, 200, 30, 5),
+    "network": Cost(3000, 1200, 30, 600),
+    "evaluate": Cost(2000, 400, 15, 10),
+    "export": Cost(2500, 100, 10, 1),
+    "predict": Cost(1500, 10, 10, 2),
+    "gather": Cost(1500, 100, 10, 4),
+    "report": Cost(2000, 100, 15, 1),
+}
+
+
+def gigabytes(paths: Iterable[Path]) -> float:
+    """Of files and flat folders. What is not made yet counts as nothing."""
+    files = (file for path in paths for file in (path.iterdir() if path.is_dir() else [path]))
+    return sum(file.stat().st_size for file in files if file.is_file()) / 1e9
+
+
+def memory_mb(cost: Cost, size_gb: float, attempt: int, cluster: Cluster) -> int:
+    wanted = cost.memory_mb + cost.memory_mb_per_gb * size_gb
+    return _grown(wanted, attempt, 1000 * cluster.max_memory_gb)
+
+
+def minutes(cost: Cost, size_gb: float, attempt: int, cluster: Cluster) -> int:
+    return _grown(cost.minutes + cost.minutes_per_gb * size_gb, attempt, 60 * cluster.max_hours)
+
+
+def _grown(wanted: float, attempt: int, most: float) -> int:
+    """Each retry asks for twice as much."""
+    return math.ceil(min(wanted * 2 ** (attempt - 1), most))
+
+
+def gpu_count(arm: Arm, cluster: Cluster) -> int:
+    return (cluster.gpus or 0) if arm.info.network else 0
+
+
+def hardware(arm: Arm, cluster: Cluster, on_cluster: bool) -> Hardware:
+    """Under Slurm a job uses exactly the GPUs that it asked for, even where it can see others."""
+    if gpus := gpu_count(arm, cluster):
+        return Hardware(device="cuda", ranks=gpus)
+    is_open = arm.info.network and cluster.gpus is None and not on_cluster
+    return Hardware(device="auto" if is_open else "cpu")

@@ -1,0 +1,59 @@
+"""The user's own files: which a run reads, and whether they are there."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import fields
+from pathlib import Path
+
+from lamprey.errors import LampreyError
+from lamprey.pipeline.plan import Plan
+from lamprey.pipeline.sheet import Sample
+from lamprey.reads.pod5_paths import find_pod5
+from lamprey.settings.base import Settings
+from lamprey.simulate.design import FILES
+
+
+def paths_in(value: object) -> Iterator[Path]:
+    """Every path in some settings, at any depth."""
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, Settings):
+        yield from paths_in([own for _, own in value])
+    elif isinstance(value, Sample):
+        yield from paths_in([getattr(value, field.name) for field in fields(value)])
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from paths_in(item)
+
+
+def simulated_files(plan: Plan) -> list[Path]:
+    simulate = plan.config.simulate
+    return [simulate.out / name for name in FILES] if simulate else []
+
+
+def input_files(plan: Plan) -> list[Path]:
+    config = plan.config
+    used: list[object] = [config.samples, plan.samples, config.filter, config.model]
+    used += [config.predict] if plan.predicted else []
+    used += [config.levels, config.control_sites, *plan.arms.values()] if plan.trains else []
+    return list(dict.fromkeys(paths_in(used)))
+
+
+def missing_files(plan: Plan) -> list[Path]:
+    made = set(simulated_files(plan))
+    return [path for path in input_files(plan) if path not in made and not path.exists()]
+
+
+def pod5_files(paths: Iterable[Path]) -> list[Path]:
+    """Those that exist. What is wrong with the others is for the sample's check to say."""
+    try:
+        return [file for file in find_pod5(paths) if file.exists()]
+    except (LampreyError, OSError):
+        return []
+
+
+def pod5_listing(paths: tuple[Path, ...]) -> str:
+    """A digest of the POD5s in folders and lists, which Snakemake would not see change."""
+    listed = [(str(file), file.stat()) for file in pod5_files(paths) if file not in paths]
+    facts = [(name, stat.st_size, int(stat.st_mtime)) for name, stat in listed]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16] if facts else ""

@@ -1,0 +1,103 @@
+"""Reads YAML with every scalar left as text, so that a label such as `no` or `007` survives.
+
+Only the setting that a value is given to decides whether it is a number, a switch or a path.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lamprey.errors import LampreyError
+from lamprey.settings.base import Written
+from lamprey.tables import read_text
+
+NOTHING = ("", "~", "null", "Null", "NULL")
+MAX_DEPTH = 20
+# What word processors and web pages put in place of plain characters.
+LOOKALIKES = {
+    "\N{NO-BREAK SPACE}": "a no-break space; type a plain one",
+    "\N{ZERO WIDTH SPACE}": "an invisible character; type the line again",
+    **dict.fromkeys("“”‘’", "a curly quote; type a straight one, or put the value in quotes"),
+}
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    folder = path.parent.resolve()
+    return parse_yaml(read_text(path), str(path), folder)
+
+
+def parse_yaml(text: str, source: str, folder: Path) -> dict[str, Any]:
+    """Paths in the text are relative to `folder`."""
+    try:
+        root = yaml.compose(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise _syntax_error(error, text, source) from None
+    if not isinstance(root, yaml.MappingNode):
+        raise LampreyError(f"{source}: it holds no settings; write lines of the form `key: value`")
+    return _Reader(source, folder).mapping(root, 0)
+
+
+def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> LampreyError:
+    mark = getattr(error, "problem_mark", None)
+    if mark is None:
+        return LampreyError(f"{source}: it holds a control character; save it as plain text")
+    line = text.split("\n")[min(mark.line, text.count("\n"))]
+    remedy = "check the indents, quotes and brackets here and just above"
+    if "\t" in line:
+        remedy = "use spaces, not tabs"
+    problem = getattr(error, "problem", "")
+    return LampreyError(f"{source}, line {mark.line + 1}: not valid YAML ({problem}); {remedy}")
+
+
+class _Reader:
+    def __init__(self, source: str, folder: Path) -> None:
+        self._source, self._folder = source, folder
+
+    def mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        inherited: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise self._error(key_node, "a key must be a name; check the brackets")
+            key = str(self._text(key_node))
+            if key in own:
+                raise self._error(key_node, f"{key} is given twice; keep one")
+            value = None if _is_nothing(value_node) else self._value(value_node, depth + 1)
+            if key == "<<" and isinstance(value, dict):
+                inherited |= value
+            else:
+                own[key] = value
+        return inherited | own
+
+    def _value(self, node: yaml.Node, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise self._error(node, "it is nested too deeply, or refers to itself; flatten it")
+        if isinstance(node, yaml.MappingNode):
+            return self.mapping(node, depth)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._value(item, depth + 1) for item in node.value]
+        assert isinstance(node, yaml.ScalarNode)
+        return self._text(node)
+
+    def _text(self, node: yaml.ScalarNode) -> Written:
+        if node.style is None:
+            self._refuse_ambiguous(node)
+        text = Written(node.value)
+        text.folder = self._folder
+        return text
+
+    def _refuse_ambiguous(self, node: yaml.ScalarNode) -> None:
+        for character, problem in LOOKALIKES.items():
+            if character in (node.value[:1], node.value[-1:]):
+                raise self._error(node, f"{node.value!r} holds {problem}")
+        if re.fullmatch(r"[1-9]\d{0,2}\.000", node.value):
+            raise self._error(node, f"{node.value} could mean thousands; write it without the dot")
+
+    def _error(self, node: yaml.Node, problem: str) -> LampreyError:
+        return LampreyError(f"{self._source}, line {node.start_mark.line + 1}: {problem}")
+
+
+def _is_nothing(node: yaml.Node) -> bool:
+    return isinstance(node, yaml.ScalarNode) and node.style is None and node.value in NOTHING

@@ -1,0 +1,101 @@
+# What all rules share.
+#
+# A rule's params hold only what changes its result, so an edit to the config reruns no more than it
+# must. `version` is raised when a change to the code alters that stage's results.
+
+import re
+from functools import cache
+from pathlib import Path
+
+from lamprey.pipeline import resources as costs
+from lamprey.pipeline.jobs import Jobs
+from lamprey.pipeline.layout import Layout
+from lamprey.pipeline.sources import missing_files, pod5_files, pod5_listing
+
+out = Layout(plan.config.outdir)
+jobs = Jobs(plan)
+cluster = plan.config.cluster
+prediction_files = [path for paths in jobs.prediction_outputs().values() for path in paths]
+
+missing = set(missing_files(plan))
+pod5_inputs = {path for sample in plan.samples for path in sample.pod5}
+cached_listing = cache(pod5_listing)
+
+
+def one_of(names):
+    return "|".join(map(re.escape, names))
+
+
+wildcard_constraints:
+    sample=one_of(jobs.samples),
+    shard=r"\d+of\d+",
+    comparison=one_of(jobs.comparisons),
+    arm=one_of(jobs.arms),
+
+
+def for_comparisons(pattern):
+    return expand(pattern, comparison=jobs.comparisons, allow_missing=True)
+
+
+def for_arms(pattern):
+    return expand(pattern, arm=jobs.arms, allow_missing=True)
+
+
+def for_predicted(patterns):
+    return expand(patterns, sample=jobs.predicted)
+
+
+def flags(call):
+    return lambda wildcards: call(wildcards).flags
+
+
+def named_files(call):
+    """The files in a job's flags. A dry run goes on without those that are not there yet."""
+
+    def declared(path):
+        # A folder's time changes with any file in it; `listing` watches its POD5s instead.
+        return ancient(str(path)) if path in pod5_inputs and path.is_dir() else str(path)
+
+    return lambda wildcards: [
+        declared(path) for path in call(wildcards).files if path not in missing
+    ]
+
+
+def listing(wildcards):
+    return cached_listing(jobs.samples[wildcards.sample].pod5)
+
+
+def sample_ready(wildcards):
+    """A sample's jobs wait for its check, but a new check does not rerun them."""
+    shards = [out.shards] if jobs.is_sharded(wildcards) else []
+    check = ancient(out.check.format(sample=wildcards.sample))
+    return [check, *expand(shards, sample=wildcards.sample)]
+
+
+@cache
+def sample_gb(name):
+    sample = jobs.samples[name]
+    return costs.gigabytes([*pod5_files(sample.pod5), *sample.bam, *sample.moves_bam])
+
+
+def shard_gb(wildcards, input):
+    return sample_gb(wildcards.sample) / len(jobs.shards(wildcards.sample))
+
+
+def input_gb(wildcards, input):
+    return costs.gigabytes(map(Path, input))
+
+
+def request(stage, size=input_gb):
+    """Memory, run time and site settings. `stage` is a key of the costs, or a function for one."""
+
+    def sized(amount):
+        def resource(wildcards, input, attempt):
+            cost = costs.COSTS[stage(wildcards) if callable(stage) else stage]
+            return amount(cost, size(wildcards, input), attempt, cluster)
+
+        return resource
+
+    site = {"slurm_account": cluster.account, "slurm_partition": cluster.partition}
+    site = {key: value for key, value in site.items() if value}
+    return {"mem_mb": sized(costs.memory_mb), "runtime": sized(costs.minutes), **site}

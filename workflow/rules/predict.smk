@@ -1,0 +1,53 @@
+# Calls each predicted sample with all the models, in one pass over its reads.
+
+
+rule predict:
+    input:
+        named_files(jobs.predict),
+        sample_ready,
+    output:
+        directory(out.calls),
+    log:
+        out.log("predict/{sample}/{shard}"),
+    benchmark:
+        out.benchmark("predict/{sample}/{shard}")
+    threads: plan.config.threads
+    resources:
+        **request("predict", shard_gb),
+    params:
+        flags=flags(jobs.predict),
+        pod5=listing,
+        version=1,
+    shell:
+        "lamprey predict {params.flags:q} --threads {threads}"
+        " --shard --out-calls {output:q} &> {log:q}"
+
+
+def gathered_gb(wildcards, input):
+    return costs.gigabytes([*map(Path, input.calls), *jobs.samples[wildcards.sample].bam])
+
+
+def with_caption(path):
+    is_summary = path in jobs.prediction_outputs()["summary"]
+    caption = {"caption": "../report/summary.rst", "category": "Calls", "subcategory": "{sample}"}
+    return report(path, **caption) if is_summary else path
+
+
+rule gather:
+    input:
+        named_files(jobs.gather),
+        calls=lambda wildcards: jobs.each_shard(out.calls, [wildcards.sample]),
+    output:
+        [with_caption(path) for path in prediction_files],
+    log:
+        out.log("gather/{sample}"),
+    benchmark:
+        out.benchmark("gather/{sample}")
+    threads: plan.config.threads
+    resources:
+        **request("gather", gathered_gb),
+    params:
+        flags=flags(jobs.gather),
+        version=1,
+    shell:
+        "lamprey gather {input.calls:q} {params.flags:q} --threads {threads} &> {log:q}"
