@@ -1,10 +1,9 @@
-"""From POD5 and BAM files to calibrated ONNX models, calls and a report.
-
-    snakemake --cores 8 [--configfile my.yaml]
-    snakemake --profile slurm [--configfile my.yaml]
-
-Without a config file it runs the demo, config/config.yaml.
-"""
+# From POD5 and BAM files to calibrated ONNX models, calls and a report.
+#
+#     snakemake --cores 8 [--configfile my.yaml]
+#     snakemake --profile slurm [--configfile my.yaml]
+#
+# Without a config file it runs the demo, config/config.yaml.
 
 from lamprey.pipeline.launch import load_plan
 
