@@ -49,10 +49,17 @@ def first_rows(keys: Array) -> Array:
     """For each row, the first row that has its key."""
     order = np.argsort(keys)
     ordered = keys[order]
-    starts = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1]])
+    starts = np.flatnonzero(np.r_[len(keys) > 0, ordered[1:] != ordered[:-1]])
     first = np.empty(len(keys), np.int64)
     first[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(keys)))
     return first
+
+
+def number_groups(keys: Array) -> tuple[Array, Array]:
+    """Each distinct key's first row, and each row's place among those."""
+    first = first_rows(keys)
+    is_first = first == np.arange(len(keys))
+    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first]
 
 
 def find(sorted_keys: Array, keys: Array) -> tuple[Array, Array]:

@@ -10,8 +10,8 @@ from lamprey import facts
 from lamprey.corpus.census import census
 from lamprey.corpus.compatibility import total_fates
 from lamprey.corpus.encoding import describe_unmapped
+from lamprey.corpus.inputs import open_corpus
 from lamprey.corpus.manifest import MANIFEST_FILE
-from lamprey.corpus.merge import open_input
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.facts import Facts
@@ -31,7 +31,7 @@ def describe(path: Path) -> str:
     if (path / MODEL_FILE).is_file():
         path = path / MODEL_FILE
     if path.suffix == ".npz" or (path / MANIFEST_FILE).exists() or (path / "all.npz").exists():
-        return _corpus(open_input(path))
+        return _corpus(open_corpus(path))
     if (path / CONFIG_FILE).exists():
         return _arm(path)
     if path.is_file() and path.suffix in (".onnx", ".json"):

@@ -16,8 +16,10 @@ from lamprey.settings.base import Settings, explain
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """Yields a path beside `path`, and renames it if the block succeeds."""
-    if path.is_dir():
-        raise LampreyError(f"{path}: is a folder; give a file name")
+    if path.exists() and not path.is_file():
+        kind = "a folder" if path.is_dir() else "a device or pipe"
+        raise LampreyError(f"{path}: is {kind}; give a file name")
+    path = path.resolve() if path.is_symlink() else path
     with _beside(path) as partial:
         yield partial
         partial.replace(path)
@@ -26,8 +28,8 @@ def whole_file(path: Path) -> Iterator[Path]:
 @contextmanager
 def whole_folder(path: Path, marker: str) -> Iterator[Path]:
     """Likewise for a folder. It replaces only an empty one, or one that holds `marker`."""
-    if path.exists() and not (path / marker).exists() and (path.is_file() or any(path.iterdir())):
-        raise LampreyError(f"{path}: exists and is not an earlier output; choose another name")
+    if path.exists():
+        _require_replaceable(path, marker)
     path = path.resolve()
     with _beside(path) as partial:
         partial.mkdir()
@@ -40,6 +42,14 @@ def whole_folder(path: Path, marker: str) -> Iterator[Path]:
         remove(old)
 
 
+def _require_replaceable(folder: Path, marker: str) -> None:
+    if not folder.is_dir() or (any(folder.iterdir()) and not (folder / marker).exists()):
+        raise LampreyError(f"{folder}: exists and is not an earlier output; choose another name")
+    # No output holds a folder, so this one is the user's.
+    if inner := next((entry for entry in folder.iterdir() if entry.is_dir()), None):
+        raise LampreyError(f"{folder}: replacing it would delete {inner}; move that out first")
+
+
 @contextmanager
 def _beside(path: Path) -> Iterator[Path]:
     # The name is fixed, so that a rerun clears what a killed job left.
@@ -49,7 +59,7 @@ def _beside(path: Path) -> Iterator[Path]:
     try:
         yield partial
     except OSError as error:
-        error.filename = error.filename or str(path)
+        error.filename = str(error.filename or path).replace(partial.name, path.name)
         raise
     finally:
         remove(partial)

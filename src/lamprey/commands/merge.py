@@ -3,7 +3,8 @@ from typing import Annotated
 from pydantic import Field
 
 from lamprey.corpus.manifest import MANIFEST_FILE
-from lamprey.corpus.merge import Splitting, merge, open_input
+from lamprey.corpus.merge import merge
+from lamprey.corpus.split import Splitting
 from lamprey.corpus.store import TensorCorpus
 from lamprey.flags import POSITIONAL
 from lamprey.settings.base import Seed, Settings, UserPath
@@ -26,7 +27,7 @@ class Options(Settings):
 
 def run(options: Options) -> None:
     refuse_overwrite([options.out], [*options.corpora, options.split_like])
-    corpora = [open_input(path) for path in options.corpora]
     like = TensorCorpus.open(options.split_like) if options.split_like else None
+    splitting = Splitting(options.split, options.pins, options.seed, like)
     with whole_folder(options.out, MANIFEST_FILE) as folder:
-        merge(corpora, Splitting(options.split, options.pins, options.seed, like), folder)
+        merge(options.corpora, splitting, folder)

@@ -70,7 +70,7 @@ class Chunks:
             starts = offsets[:-1][rows]
             lengths = offsets[1:][rows] - starts
             taken[name] = offsets_of(lengths)
-            if isinstance(rows, slice) and len(starts):
+            if isinstance(rows, slice) and rows.step in (None, 1) and len(starts):
                 taken[values_name] = values[starts[0] : starts[0] + taken[name][-1]]
             else:
                 taken[values_name] = values[ragged_indices(starts, lengths)]

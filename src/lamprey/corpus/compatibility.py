@@ -9,46 +9,51 @@ from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.reads.fates import GROUP, Fates
 
-# A fate's shares of two labels are markedly different this far apart, beyond chance.
+# A fate's shares of two labels are markedly different this far apart, or half as far when one is
+# a multiple of the other. The gap must also lie beyond chance.
 MARKED_DIFFERENCE = 0.1
+MARKED_MULTIPLE = 3
 STANDARD_ERRORS = 3
 
 
-def require_compatible(corpora: Sequence[TensorCorpus]) -> None:
-    for corpus in corpora:
-        if 0 < corpus.mapped_count < len(corpus):
-            problem = describe_unmapped(corpus.mapped_count, len(corpus))
-            raise LampreyError(f"{corpus}: {problem}, which is damage; prepare it again")
-    first = max(corpora, key=lambda corpus: len(corpus) > 0)
-    for other in corpora:
-        if differences := _differences(first, other):
-            raise LampreyError(
-                f"{first} and {other} differ in {'; '.join(differences)}; "
-                "merge only samples of one chemistry that were prepared with the same settings"
-            )
+def require_compatible(first: TensorCorpus, other: TensorCorpus) -> None:
+    if 0 < other.mapped_count < len(other):
+        problem = describe_unmapped(other.mapped_count, len(other))
+        raise LampreyError(f"{other}: {problem}, which is damage; prepare it again")
+    if differences := _differences(first, other):
+        raise LampreyError(
+            f"{first} and {other} differ in {'; '.join(differences)}; "
+            "merge only samples of one chemistry that were prepared with the same settings"
+        )
 
 
 def _differences(first: TensorCorpus, other: TensorCorpus) -> list[str]:
-    differences = first.spec.differences(other.spec)
-    if first.manifest.motifs != other.manifest.motifs:
-        sites = [
-            " or ".join(f"{m} offset {o}" for m, o in c.manifest.motifs) for c in (first, other)
-        ]
-        differences.append(f"motif and offset ({sites[0] or 'none'} and {sites[1] or 'none'})")
-    chemistries = first.manifest.origin.chemistry, other.manifest.origin.chemistry
-    if chemistries[0] != chemistries[1]:
-        differences.append("chemistry ({} and {})".format(*chemistries))
-    if len(other) and bool(first.mapped_count) != bool(other.mapped_count):
-        kinds = ["mapped" if corpus.mapped_count else "unmapped" for corpus in (first, other)]
-        differences.append("base-to-signal maps ({} and {})".format(*kinds))
-    return differences
+    if first.spec.cut_by != other.spec.cut_by:
+        return [f"the tool that cut them ({first.spec.cut_by} and {other.spec.cut_by})"]
+    ours, theirs = _traits(first), _traits(other)
+    return first.spec.differences(other.spec) + [
+        f"{trait} ({value} and {theirs[trait]})"
+        for trait, value in ours.items()
+        if value != theirs.get(trait, value)
+    ]
+
+
+def _traits(corpus: TensorCorpus) -> dict[str, object]:
+    """What must agree besides the spec. An empty shard has no say in some of it."""
+    manifest = corpus.manifest
+    sites = " or ".join(f"{motif} offset {offset}" for motif, offset in manifest.motifs)
+    traits: dict[str, object] = {"motif and offset": sites or "none", **manifest.leech_settings}
+    if len(corpus):
+        traits["chemistry"] = manifest.origin.chemistry
+        traits["base-to-signal maps"] = "mapped" if corpus.mapped_count else "unmapped"
+    return traits
 
 
 def joint_origin(origins: Sequence[Origin]) -> Origin:
     listings = [origin.ambiguities for origin in origins]
     joined = {name: runs for listing in listings for name, runs in (listing or {}).items()}
     return Origin(
-        chemistry=origins[0].chemistry,
+        chemistry=next((origin.chemistry for origin in origins if origin.chemistry), None),
         basecallers=tuple(sorted({name for origin in origins for name in origin.basecallers})),
         reference_from=tuple(
             sorted({kind for origin in origins for kind in origin.reference_from})
@@ -67,6 +72,11 @@ def origin_warnings(origin: Origin) -> list[str]:
             "only some samples have a FASTA, and its Ns differ from MD tags; give all one"
         )
     return warnings
+
+
+def label_warnings(labels: Sequence[str]) -> list[str]:
+    alike = [(a, b) for a, b in combinations(labels, 2) if a.casefold() == b.casefold()]
+    return [f"labels {a} and {b} differ only in case, and count as two" for a, b in alike]
 
 
 def join_shards(sources: Sequence[Source]) -> list[Source]:
@@ -106,5 +116,6 @@ def _share(fates: Fates, fate: str) -> tuple[float, int]:
 
 def _gap(first: tuple[float, int], second: tuple[float, int]) -> float:
     error = sum(share * (1 - share) / total for share, total in (first, second)) ** 0.5
-    gap = abs(first[0] - second[0])
-    return gap if gap > max(MARKED_DIFFERENCE, STANDARD_ERRORS * error) else 0.0
+    low, high = sorted((first[0], second[0]))
+    marked = MARKED_DIFFERENCE / (2 if high > MARKED_MULTIPLE * low else 1)
+    return high - low if high - low > max(marked, STANDARD_ERRORS * error) else 0.0

@@ -1,113 +1,192 @@
 """Reads leech's `.npz` corpora."""
 
 import json
-import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pyarrow as pa
+from pydantic import ValidationError
 
 from lamprey.arrays import Array, offsets_of
 from lamprey.corpus.chunks import Chunks
 from lamprey.corpus.columns import coded_text, numbers, texts
-from lamprey.corpus.manifest import Manifest
+from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
+from lamprey.corpus.npz import Member
 from lamprey.errors import LampreyError
 from lamprey.extension import native
 from lamprey.reads.level_tables import base_codes
+from lamprey.settings.base import explain
 from lamprey.settings.chunks import KMER_FLANK, UNKNOWN_BASE, ChunkSpec
 from lamprey.settings.reads import Sites
 
 CONFIG_FILE = "prepare_config.json"
-PICKLED_MAPS = "seq_to_sig_maps"
-NORMALISATIONS = {"pa_scaling": "pa"}
+ROWS_PER_BATCH = 16_384
+
+PICKLED_MAPS, MAP_VALUES, MAP_OFFSETS = "seq_to_sig_maps", "seq_to_sig_values", "seq_to_sig_offsets"
+SIGNALS = ("signals_flat", "signal_residuals_flat")
+REQUIRED = ("signals_flat", "features_flat", "sequences", "read_ids")
+OPTIONAL = (
+    "signal_residuals_flat",
+    "sequences_with_kmer_context",
+    "labels",
+    "labels_int",
+    "reference_names",
+    "run_ids",
+    "feature_starts",
+    "focus_signal_pos",
+)
+# Settings that shape a chunk and have no counterpart in `ChunkSpec`.
+OWN_SETTINGS = ("mask_seq_side", "recover_softclip_signal")
+REFINEMENT = ("refine_scale_iters", "refine_half_bandwidth", "refine_kmer_center_idx")
 
 Members = dict[str, Array]
+Config = dict[str, Any]
 
 
-def read_npz(path: Path) -> tuple[Chunks, pa.Table, Manifest]:
-    if not (path.parent / CONFIG_FILE).is_file():
-        raise LampreyError(f"{path}: no {CONFIG_FILE} beside it; copy that file here too")
-    try:
-        members = _load(path)
-        config = json.loads((path.parent / CONFIG_FILE).read_bytes())
-        sites = Sites(motif=config["motif"], offset=config["motif"] and config["motif_offset"])
-        manifest = Manifest(spec=_spec(config, members), motifs=sites.motifs)
-        return _chunks(members, manifest.spec), _table(members, config, path), manifest
-    except (KeyError, ValueError, TypeError, IndexError, EOFError, zipfile.BadZipFile) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).split("\n")[0]
-        raise LampreyError(
-            f"{path}: not a whole leech corpus ({cause}); prepare it again"
-        ) from None
+def leech_files(path: Path) -> list[Path]:
+    """The file itself, or what leech's prepare wrote to this folder. Empty for anything else."""
+    if not path.is_dir():
+        return [path] if path.suffix == ".npz" else []
+    if (path / MANIFEST_FILE).exists():
+        return []
+    if (path / "all.npz").exists():
+        return [path / "all.npz"]
+    return [file for name in ("train", "val", "test") if (file := path / f"{name}.npz").exists()]
 
 
-def _load(path: Path) -> Members:
-    with np.load(path, allow_pickle=False) as archive:
-        if PICKLED_MAPS in archive and "seq_to_sig_values" not in archive:
+class LeechFile(ExitStack):
+    """One `.npz` file, read once, a batch at a time."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._path = path
+        if not path.is_file():
+            raise LampreyError(f"{path}: not a file; give the path of leech's .npz file")
+        if not (path.parent / CONFIG_FILE).is_file():
+            raise LampreyError(f"{path}: no {CONFIG_FILE} beside it; copy that file here too")
+        with self._explained(), ExitStack() as opened:
+            archive = opened.enter_context(ZipFile(path))
+            self._config = json.loads((path.parent / CONFIG_FILE).read_bytes())
+            self._members = self._open_members(archive)
+            self.manifest = _manifest(self._config, self._members, _first_feature(archive))
+            self.push(opened.pop_all())
+
+    def batches(self) -> Iterator[tuple[Chunks, pa.Table]]:
+        total, spec = self._members["signals_flat"].shape[0], self.manifest.spec
+        by_row = {name: m for name, m in self._members.items() if name in (*REQUIRED, *OPTIONAL)}
+        with self._explained():
+            if odd := [name for name, member in by_row.items() if member.shape[0] != total]:
+                raise ValueError(f"{odd[0]} does not have {total:,} rows")
+            offsets = np.zeros(total + 1, np.int64)
+            if MAP_OFFSETS in self._members:
+                offsets[:] = self._members[MAP_OFFSETS].read(total + 1)
+            for start in range(0, total, ROWS_PER_BATCH):
+                lengths = np.diff(offsets[start : start + ROWS_PER_BATCH + 1])
+                rows = {name: member.read(len(lengths)) for name, member in by_row.items()}
+                if MAP_VALUES in self._members:
+                    rows[MAP_VALUES] = self._members[MAP_VALUES].read(int(lengths.sum()))
+                yield _chunks(rows, lengths, spec), _table(rows, self._config, self._path)
+
+    def _open_members(self, archive: ZipFile) -> dict[str, Member]:
+        present = {name.removesuffix(".npy") for name in archive.namelist()}
+        maps = (MAP_VALUES, MAP_OFFSETS) if present & {MAP_VALUES, MAP_OFFSETS} else ()
+        if PICKLED_MAPS in present and not maps:
             raise LampreyError(
-                f"{path}: its maps are the pickled member {PICKLED_MAPS}, which is never loaded "
-                "because a pickle can run code; if you trust the file, load it with numpy and "
-                "re-save the maps end to end as seq_to_sig_values, with seq_to_sig_offsets"
+                f"{self._path}: its maps are the pickled member {PICKLED_MAPS}, which is never "
+                "loaded because a pickle can run code; if you trust the file, load it with numpy "
+                f"and re-save the maps end to end as {MAP_VALUES}, with {MAP_OFFSETS}"
             )
-        return {name: archive[name] for name in archive if name != PICKLED_MAPS}
+        if absent := [name for name in (*REQUIRED, *maps) if name not in present]:
+            raise KeyError(absent[0])
+        wanted = (*REQUIRED, *OPTIONAL, *maps)
+        return {name: Member(archive, name) for name in wanted if name in present}
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except ValidationError as error:
+            problem = explain(error, ChunkSpec)
+            remedy = "prepare these reads with lamprey"
+            raise LampreyError(f"{self._path}: unusable settings ({problem}); {remedy}") from None
+        except (LookupError, ValueError, TypeError, EOFError, BadZipFile, zlib.error) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise LampreyError(
+                f"{self._path}: not a whole leech corpus ({cause}); prepare it again"
+            ) from None
 
 
-def _spec(config: dict[str, Any], members: Members) -> ChunkSpec:
-    before = -int(members["feature_starts"][0]) if "feature_starts" in members else KMER_FLANK
-    focus, samples = config["signal_context"][0], members["signals_flat"].shape[1]
-    return ChunkSpec(
+def _first_feature(archive: ZipFile) -> int:
+    """The place, relative to the site, of the first base that has features."""
+    if "feature_starts.npy" not in archive.namelist():
+        return -(Member(archive, "features_flat").shape[2] // 2)
+    return int(Member(archive, "feature_starts").read(1)[0])
+
+
+def _manifest(config: Config, members: dict[str, Member], first_feature: int) -> Manifest:
+    samples, (_, channels, bases) = members[SIGNALS[0]].shape[1], members["features_flat"].shape
+    span = config.get("signal_context_bases")
+    before = samples // 2 if span else config["signal_context"][0]
+    spec = ChunkSpec(
         cut_by="leech",
         molecule="rna" if config["reverse_signal"] else "dna",
         anchor=config["anchor"],
         justify={"center": "middle"}.get(config["base_justify"], config["base_justify"]),
-        window=(focus, samples - focus),
-        window_bases=config.get("signal_context_bases"),
-        feature_bases=(before, members["features_flat"].shape[2] - 1 - before),
+        window=(before, samples - before),
+        window_bases=span,
+        feature_bases=(-first_feature, bases - 1 + first_feature),
         channels=config["feature_channels"],
-        signal_residual="signal_residuals_flat" in members,
-        normalisation=NORMALISATIONS.get(config["signal_norm"], config["signal_norm"]),
+        signal_residual=SIGNALS[1] in members,
+        normalisation={"pa_scaling": "pa"}.get(config["signal_norm"], config["signal_norm"]),
         pa_shift=config.get("pa_mean") or 0.0,
         pa_scale=config.get("pa_stdev") or 1.0,
         refine=config["refine_signal_map"],
     )
+    if channels != len(spec.channels):
+        raise ValueError(f"it has {channels} channels and {CONFIG_FILE} names {len(spec.channels)}")
+    motif = config["motif"] or ()
+    sites = Sites(motif=motif, offset=config["motif_offset"] if motif else ())
+    own = (*OWN_SETTINGS, "kmer_table_sha256", *(REFINEMENT if spec.refine else ()))
+    settings = {key: config[key] for key in own if key in config}
+    return Manifest(spec=spec, motifs=sites.motifs, leech_settings=settings)
 
 
 def _letters(values: Array) -> tuple[Array, Array]:
     """Base codes, padded to the longest text, and each text's length."""
-    letters = np.ascontiguousarray(values.astype("S"))
+    letters = values.astype("S")
     return base_codes(letters.view(np.uint8).reshape(len(values), -1)), np.strings.str_len(letters)
 
 
-def _chunks(members: Members, spec: ChunkSpec) -> Chunks:
-    count = len(members["signals_flat"])
-    layers = [
-        members[name] for name in ("signals_flat", "signal_residuals_flat") if name in members
-    ]
-    kmers = np.pad(
-        _letters(members["sequences"])[0],
-        ((0, 0), (KMER_FLANK,) * 2),
-        "constant",
-        constant_values=UNKNOWN_BASE,
-    )
-    middle = kmers.shape[1] // 2
-    offsets = members.get("seq_to_sig_offsets", np.zeros(count + 1)).astype(np.int64)
-    bounds = members.get("seq_to_sig_values", np.zeros(0)).clip(0, sum(spec.window))
-    context, lengths = _letters(members.get("sequences_with_kmer_context", np.full(count, "")))
-    lengths = np.where(np.diff(offsets) > 0, lengths, 0)
-    context = context[np.arange(context.shape[1]) < lengths[:, None]]
-    kmer = np.ascontiguousarray(kmers[:, middle - KMER_FLANK : middle + KMER_FLANK + 1])
-    focus_sample = members.get("focus_signal_pos", np.full(count, spec.window[0]))
+def _chunks(rows: Members, map_lengths: Array, spec: ChunkSpec) -> Chunks:
+    if np.any(rows.get("feature_starts", -spec.feature_bases[0]) != -spec.feature_bases[0]):
+        raise ValueError("its features start at different bases")
+    count, offsets = len(map_lengths), offsets_of(map_lengths)
+    bounds = rows.get(MAP_VALUES, np.zeros(0)).clip(0, sum(spec.window))
+    context, lengths = _letters(rows.get("sequences_with_kmer_context", np.full(count, "")))
+    lengths = np.where(map_lengths > 0, lengths, 0)
+    focus_sample = rows.get("focus_signal_pos", np.full(count, spec.window[0]))
     focus_base = _focus_bases(bounds, offsets, focus_sample - (spec.justify == "end"))
     return Chunks(
-        signal=np.stack(layers, axis=1).astype(np.float16),
-        features=np.ascontiguousarray(members["features_flat"], np.float32),
-        kmer=kmer,
+        signal=np.stack([rows[name] for name in SIGNALS if name in rows], 1).astype(np.float16),
+        features=rows["features_flat"].astype(np.float32),
+        kmer=_central_bases(rows["sequences"]),
         focus=np.stack([focus_base, focus_sample], axis=1).astype(np.uint32),
         map_values=bounds.astype(np.uint16),
         map_offsets=offsets,
-        context_values=context,
+        context_values=context[np.arange(context.shape[1]) < lengths[:, None]],
         context_offsets=offsets_of(lengths),
     )
+
+
+def _central_bases(sequences: Array) -> Array:
+    codes, lengths = _letters(sequences)
+    padded = np.pad(codes, ((0, 0), (KMER_FLANK, KMER_FLANK)), constant_values=UNKNOWN_BASE)
+    return np.take_along_axis(padded, lengths[:, None] // 2 + np.arange(2 * KMER_FLANK + 1), 1)
 
 
 def _focus_bases(bounds: Array, offsets: Array, sample: Array) -> Array:
@@ -117,26 +196,31 @@ def _focus_bases(bounds: Array, offsets: Array, sample: Array) -> Array:
     return np.minimum(np.diff(reached[offsets]) - 1, lengths - 2).clip(0)
 
 
-def _table(members: Members, config: dict[str, Any], path: Path) -> pa.Table:
-    count = len(members["signals_flat"])
+def _table(rows: Members, config: Config, path: Path) -> pa.Table:
+    count = len(rows["read_ids"])
 
-    def category(name: str, default: str) -> pa.Array:
-        values = members.get(name, np.full(count, "")).astype(str)
-        names, codes = np.unique(np.where(values == "", default, values), return_inverse=True)
+    def text(name: str) -> Array:
+        values = rows.get(name, np.full(count, ""))
+        return np.strings.decode(values) if values.dtype.kind == "S" else values.astype(str)
+
+    def category(values: Array) -> pa.Array:
+        names, codes = np.unique(values, return_inverse=True)
         return coded_text(codes, names.tolist())
 
-    names = members["read_ids"].astype(str).tolist()
+    numbered = np.where(text("labels_int") == "-1", "", text("labels_int"))
+    labels = np.where(text("labels") == "", config.get("label") or numbered, text("labels"))
+    names = text("read_ids").tolist()
     keys = numbers(native.read_keys(names))
-    sample = path.resolve().parent.name + ("" if path.stem == "all" else f"/{path.stem}")
+    sample = path.absolute().parent.resolve().name + ("" if path.stem == "all" else f"/{path.stem}")
     return pa.table(
         {
             "sample": coded_text(np.zeros(count), [sample]),
-            "label": category("labels", config.get("label") or ""),
-            "run": category("run_ids", ""),
+            "label": category(labels),
+            "run": category(text("run_ids")),
             "read_id": texts(names),
             "read_key": keys,
             "parent_key": keys,
-            "reference": category("reference_names", ""),
+            "reference": category(text("reference_names")),
             # leech stores neither the position on the reference nor the strand.
             "position": numbers(np.full(count, -1)),
             "strand": coded_text(np.zeros(count), ["."]),

@@ -2,6 +2,8 @@
 
 from typing import ClassVar, Literal
 
+from pydantic import JsonValue
+
 from lamprey.reads.chemistry import Chemistry
 from lamprey.settings.base import Settings
 from lamprey.settings.chunks import ChunkSpec
@@ -42,6 +44,8 @@ class Manifest(Document):
     motifs: tuple[tuple[str, int], ...] = ()
     # Whether any sample's sites came from a BED file or per-read anchors.
     listed_sites: bool = False
+    # Of an import: the settings that shaped its chunks and have no place in `spec`.
+    leech_settings: dict[str, JsonValue] = {}
     origin: Origin = Origin()
     sources: tuple[Source, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -1,80 +1,49 @@
-"""Deals a corpus's rows to training, validation and test."""
+"""Assigns a corpus's rows to training, validation and test."""
 
 import zlib
 from dataclasses import dataclass
 
 import numpy as np
 
-from lamprey.arrays import Array, find, first_rows, scramble
-from lamprey.corpus.table import ChunkTable
+from lamprey.arrays import Array, find, number_groups, scramble
+from lamprey.corpus.dealing import (
+    NO_FOLD,
+    TEST,
+    TRAIN,
+    VAL,
+    count_by_label,
+    deal,
+    spread_labels,
+    strata,
+)
+from lamprey.corpus.manifest import Manifest
+from lamprey.corpus.store import TensorCorpus
+from lamprey.corpus.table import ChunkTable, Coded
 from lamprey.errors import LampreyError
 from lamprey.settings.split import SPLITS, Pins, SplitSettings
 
-TRAIN, VAL, TEST = range(3)
+__all__ = ["TEST", "TRAIN", "VAL", "Assignment", "Rows", "Splitting", "split_codes", "units"]
+
 FREE = -1
 
 
 @dataclass(frozen=True)
-class Coded:
-    """A text column, as each row's place among the names."""
-
-    codes: Array
-    names: list[str]
-
-    def where(self, wanted: set[str], kind: str) -> Array:
-        if unknown := sorted(wanted - set(self.names)):
-            known = ", ".join(self.names)
-            raise LampreyError(f"no chunk is of the {kind} {unknown[0]}; choose from {known}")
-        return np.array([name in wanted for name in self.names])[self.codes]
-
-
-@dataclass(frozen=True)
 class Rows:
-    """What the split depends on. Rows with one `unit` stay together."""
+    """What the split depends on."""
 
-    unit: Array
     sample: Coded
     label: Coded
     run: Coded
 
-
-def units(table: ChunkTable, settings: SplitSettings, source: object) -> Array:
-    if settings.by == "read":
-        return table.numbers("parent_key")
-    codes, names = table.codes("reference")
-    keys = scramble(np.array([zlib.crc32(name.encode()) for name in names]), 0)[codes]
-    if settings.by == "reference":
-        return keys
-    positions = table.numbers("position")
-    if (positions < 0).any():
-        raise LampreyError(f"{source}: its chunks have no positions; split by read or by reference")
-    return keys + positions.astype(np.uint64)
+    def take(self, rows: Array) -> "Rows":
+        return Rows(self.sample.take(rows), self.label.take(rows), self.run.take(rows))
 
 
-def assign(
-    rows: Rows, settings: SplitSettings, pins: Pins, seed: int, like: ChunkTable | None = None
-) -> tuple[Array, Array]:
-    """Each row's split and fold. Units that `like` has keep the split that they have there."""
-    pinned = _pinned(rows, settings, pins)
-    first_of_row = first_rows(rows.unit)
-    is_first = first_of_row == np.arange(len(first_of_row))
-    first, unit_of_row = np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first_of_row]
-    # A unit with rows in several samples goes where it is held out furthest.
-    unit_pins = np.full(len(first), FREE, np.int8)
-    np.maximum.at(unit_pins, unit_of_row, pinned)
-    strata = np.zeros(len(first), np.int64)
-    if settings.by == "read":
-        strata = (
-            rows.sample.codes[first] * np.int64(len(rows.label.names)) + rows.label.codes[first]
-        )
-    elif (pinned > TRAIN).any():
-        raise LampreyError(f"held-out samples and runs need a split by read, not by {settings.by}")
-    dealer = Dealer(settings, wants_val=VAL not in pinned, wants_test=TEST not in pinned)
-    split, fold = dealer.deal(scramble(rows.unit[first], seed), strata, unit_pins)
-    if like is not None:
-        _follow(like, settings, rows.unit[first], split, fold)
-    _require_every_split(rows.label, split[unit_of_row], settings)
-    return split[unit_of_row], fold[unit_of_row]
+@dataclass(frozen=True)
+class Assignment:
+    split: Array
+    fold: Array
+    warnings: list[str]
 
 
 def split_codes(table: ChunkTable, source: object) -> Array:
@@ -85,73 +54,157 @@ def split_codes(table: ChunkTable, source: object) -> Array:
     return np.array([SPLITS.index(name) for name in names], np.int8)[codes]
 
 
+def units(table: ChunkTable, manifest: Manifest, by: str, source: object) -> Array:
+    """A key for each row. Rows with one key stay together."""
+    if by in ("read", "run"):
+        return table.numbers("parent_key")
+    codes, names = table.codes("reference")
+    if "" in names:
+        raise LampreyError(f"{source}: some of its chunks are not aligned; split by read or run")
+    keys = scramble(_name_keys(names), 0)[codes]
+    if by == "reference":
+        return keys
+    if manifest.spec.anchor == "basecall" or manifest.spec.cut_by == "leech":
+        problem = "its chunks have no positions on the reference"
+        raise LampreyError(f"{source}: {problem}; split by read, run or reference")
+    return keys + table.numbers("position").astype(np.uint64)
+
+
+def _name_keys(names: list[str]) -> Array:
+    return np.array([zlib.crc32(name.encode()) for name in names], np.uint64)
+
+
 @dataclass(frozen=True)
-class Dealer:
+class Splitting:
     settings: SplitSettings
-    # Where samples are pinned to a split, no other supplies it.
-    wants_val: bool
-    wants_test: bool
+    pins: Pins
+    seed: int
+    # Units that this corpus has keep the split that they have there.
+    like: TensorCorpus | None = None
 
-    def deal(self, ranks: Array, strata: Array, pins: Array) -> tuple[Array, Array]:
-        split, fold = pins.copy(), np.full(len(pins), -1, np.int8)
-        groups = strata * 4 + pins
-        order = np.argsort(ranks)
-        order = order[np.argsort(groups[order], kind="stable")]
-        for members in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-            pin = pins[members[0]]
+    def __post_init__(self) -> None:
+        by, pins = self.settings.by, self.pins
+        if any(pins.by_split) and by in ("site", "reference"):
+            raise LampreyError(f"a split by {by} divides every sample; pin none, or split by read")
+        if pins.test_sample and self.settings.folds:
+            raise LampreyError("folds choose the test rows; pin no sample to test, or drop folds")
+        theirs = None if self.like is None else self.like.manifest.split
+        if theirs and theirs.by != by:
+            raise LampreyError(f"{self.like}: split by {theirs.by}, not by {by}; split both alike")
+
+    def pinned(self, rows: Rows) -> Array:
+        """The split that each row's sample or run is pinned to, or `FREE`."""
+        pinned = np.full(len(rows.label.codes), FREE, np.int8)
+        for code, samples in enumerate(self.pins.by_split):
+            pinned[rows.sample.among(samples, "sample")] = code
+        in_test_run = rows.run.among(self.settings.test_runs, "run")
+        if len(clashes := np.flatnonzero(in_test_run & (pinned != FREE) & (pinned != TEST))):
+            sample = rows.sample.names[rows.sample.codes[clashes[0]]]
+            split = SPLITS[pinned[clashes[0]]]
+            raise LampreyError(f"sample {sample} is of a test run but pinned to {split}; unpin it")
+        pinned[in_test_run] = TEST
+        return pinned
+
+    def assign(self, rows: Rows, unit: Array) -> Assignment:
+        pinned = self.pinned(rows)
+        if self.settings.by in ("site", "reference"):
+            split, fold = self._by_place(rows.label, unit)
+        elif self.settings.by == "run" and not self.settings.test_runs:
+            split, fold = self._by_run(rows, unit, pinned)
+        else:
+            split, fold = self._by_read(rows, unit, pinned, not self.settings.test_runs)
+        if self.like is not None:
+            self._follow(self.like, unit, split, fold)
+        return Assignment(split, fold, self._judge(rows.label, split, pinned))
+
+    def _by_read(
+        self, rows: Rows, unit: Array, pinned: Array, draws_test: bool
+    ) -> tuple[Array, Array]:
+        """Each sample is dealt on its own. A split with a label's pinned reads gets no others."""
+        first, unit_of_row = number_groups(unit)
+        # A read with pieces in several samples goes where it is held out furthest.
+        pins = np.full(len(first), FREE, np.int8)
+        np.maximum.at(pins, unit_of_row, pinned)
+        labels, label_count = rows.label.codes[first], len(rows.label.names)
+        supplied = count_by_label(labels, pins.clip(TRAIN), label_count) > 0
+        stratum = (rows.sample.codes[first].astype(np.int64) * label_count + labels) * 4 + pins + 1
+        split, fold = pins.copy(), np.full(len(first), NO_FOLD, np.int8)
+        for members in strata(scramble(unit[first], self.seed), stratum):
+            pin, (_, has_val, has_test) = pins[members[0]], supplied[labels[members[0]]].tolist()
             if pin in (FREE, TRAIN):
-                split[members], fold[members] = self._deal_one(len(members), pin == FREE)
-        return split, fold
+                wants_test = draws_test and pin == FREE and not has_test
+                dealt = deal(len(members), self.settings, not has_val, wants_test)
+                split[members], fold[members] = dealt
+        return split[unit_of_row], fold[unit_of_row]
 
-    def _deal_one(self, count: int, is_free: bool) -> tuple[Array, Array]:
-        """The split and fold of units in rank order."""
-        settings, split = self.settings, np.full(count, TRAIN, np.int8)
-        fold = np.full(count, -1, np.int8)
-        if is_free and self.wants_test and settings.folds:
-            fold = (np.arange(count) % settings.folds).astype(np.int8)
-            split[fold == settings.test_fold] = TEST
-        elif is_free and self.wants_test:
-            split[: _share(settings.test_fraction, count, count - 1 - self.wants_val)] = TEST
-        if self.wants_val:
-            rest = np.flatnonzero(split == TRAIN)
-            split[rest[: _share(settings.val_fraction, count, len(rest) - 1)]] = VAL
-        return split, fold
+    def _by_run(self, rows: Rows, unit: Array, pinned: Array) -> tuple[Array, Array]:
+        """Runs that hold the same labels are dealt together. One with a pinned sample is not."""
+        run, names = rows.run.codes, rows.run.names
+        holds = np.zeros((len(names), len(rows.label.names)), bool)
+        holds[run, rows.label.codes] = True
+        holds[run[pinned != FREE]] = False
+        split, fold = np.full(len(names), TRAIN, np.int8), np.full(len(names), NO_FOLD, np.int8)
+        stratum = np.unique(holds, axis=0, return_inverse=True)[1]
+        for members in strata(scramble(_name_keys(names), self.seed), stratum):
+            if holds[members[0]].any():
+                split[members], fold[members] = deal(len(members), self.settings, wants_val=False)
+        held_out = np.where(split[run] == TEST, np.int8(TEST), pinned)
+        return self._by_read(rows, unit, held_out, draws_test=False)[0], fold[run]
 
-
-def _share(fraction: float, count: int, most: int) -> int:
-    return max(0, min(max(1, round(fraction * count)), most))
-
-
-def _pinned(rows: Rows, settings: SplitSettings, pins: Pins) -> Array:
-    pinned = np.full(len(rows.unit), FREE, np.int8)
-    for code, name in enumerate(SPLITS):
-        samples = {sample for sample, split in pins.by_sample().items() if split == name}
-        pinned[rows.sample.where(samples, "sample")] = code
-    in_test_run = rows.run.where(set(settings.test_runs), "run")
-    if (in_test_run & (pinned != FREE) & (pinned != TEST)).any():
-        raise LampreyError("a sample of a test run is pinned to another split; remove that pin")
-    pinned[in_test_run] = TEST
-    return pinned
-
-
-def _follow(
-    like: ChunkTable, settings: SplitSettings, own: Array, split: Array, fold: Array
-) -> None:
-    theirs = split_codes(like, "the corpus to follow")
-    known, first = np.unique(units(like, settings, "the corpus to follow"), return_index=True)
-    places, found = find(known, own)
-    split[found] = theirs[first[places[found]]]
-    fold[found] = like.numbers("fold")[first[places[found]]]
-
-
-def _require_every_split(label: Coded, split: Array, settings: SplitSettings) -> None:
-    counts = np.bincount(label.codes * 3 + split, minlength=3 * len(label.names)).reshape(-1, 3)
-    for name, own in zip(label.names, counts, strict=True):
-        if own.any() and not own.all():
-            found = ", ".join(
-                f"{count:,} {split}" for split, count in zip(SPLITS, own, strict=True)
-            )
+    def _by_place(self, label: Coded, unit: Array) -> tuple[Array, Array]:
+        ranked, unit_of_row = np.unique(scramble(unit, self.seed), return_inverse=True)
+        by, fewest = self.settings.by, max(len(SPLITS), self.settings.folds or 0)
+        if len(ranked) < fewest:
             raise LampreyError(
-                f"label {name} is too small to split, or pinned unevenly (chunks: {found}); it "
-                f"needs a {settings.by} of its own in each split"
+                f"a split by {by} needs {fewest} {by}s, and the chunks have {len(ranked)}; "
+                "split by read"
             )
+        split, fold = deal(len(ranked), self.settings)
+        pairs = np.unique(unit_of_row * len(label.names) + label.codes)
+        # Folds fix the test units.
+        open_splits = (TRAIN, VAL) if self.settings.folds else (TRAIN, VAL, TEST)
+        spread_labels(split, *np.divmod(pairs, len(label.names)), open_splits)
+        return split[unit_of_row], fold[unit_of_row]
+
+    def _follow(self, like: TensorCorpus, unit: Array, split: Array, fold: Array) -> None:
+        theirs = split_codes(like.table, like)
+        their_units = units(like.table, like.manifest, self.settings.by, like)
+        known, first = np.unique(their_units, return_index=True)
+        places, found = find(known, unit)
+        split[found] = theirs[first[places[found]]]
+        fold[found] = like.table.numbers("fold")[first[places[found]]]
+
+    def _judge(self, label: Coded, split: Array, pinned: Array) -> list[str]:
+        """Every label needs every split, unless pins alone keep it out and two others remain."""
+        total = len(label.names)
+        counts = count_by_label(label.codes, split, total)
+        is_complete = counts.all(axis=1)
+        has_free_rows = np.bincount(label.codes[pinned == FREE], minlength=total) > 0
+        warnings = []
+        for code in np.flatnonzero(~is_complete):
+            name, own = label.names[code], zip(counts[code], SPLITS, strict=True)
+            found = f"(chunks: {', '.join(f'{count:,} {split}' for count, split in own)})"
+            if has_free_rows[code]:
+                raise LampreyError(f"label {name} is too small to split {found}; {self._remedy()}")
+            problem = f"label {name} is pinned out of a split {found}"
+            if is_complete.sum() < 2:
+                raise LampreyError(f"{problem}; unpin it, or add a sample of it for that split")
+            warnings.append(f"{problem}, so it can only be part of a class with other labels")
+        return warnings + self._uneven_tests(label, pinned, is_complete)
+
+    def _remedy(self) -> str:
+        if self.settings.test_runs:
+            return "it needs a run among test_runs, and two reads in other runs"
+        if self.settings.by == "run":
+            return "it needs a run to test on and another to train on; add one, or split by read"
+        return f"it needs a {self.settings.by} in each split; add reads, or leave the label out"
+
+    def _uneven_tests(self, label: Coded, pinned: Array, is_complete: Array) -> list[str]:
+        is_held_out = np.bincount(label.codes[pinned == TEST], minlength=len(label.names)) > 0
+        others = [label.names[code] for code in np.flatnonzero(is_complete & ~is_held_out)]
+        if self.settings.by != "read" or not others or not (is_complete & is_held_out).any():
+            return []
+        return [
+            f"some labels are tested on held-out samples, but {', '.join(others)} on reads of the "
+            "training samples, which is easier; pin a test sample of every label"
+        ]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -14,7 +14,7 @@ import pyarrow as pa
 from lamprey.arrays import Array
 from lamprey.corpus.chunks import RAGGED, Chunks
 from lamprey.corpus.encoding import choose_encoding
-from lamprey.corpus.leech import read_npz
+from lamprey.corpus.leech import LeechFile
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
 from lamprey.corpus.table import SCHEMA, TABLE_FILE, ChunkTable
 from lamprey.errors import LampreyError
@@ -44,9 +44,7 @@ class TensorCorpus:
         """Maps a corpus folder into memory. Its pages are read on use, and shared."""
         folder = Path(path)
         manifest = Manifest.load(folder / MANIFEST_FILE)
-        names = [name for name, _ in Chunks.empty(manifest.spec).arrays()]
-        chunks = Chunks(**{name: _map(folder / f"{name}.npy") for name in names})
-        return cls(chunks, ChunkTable(folder / TABLE_FILE), manifest, folder)
+        return cls(map_chunks(folder), ChunkTable(folder / TABLE_FILE), manifest, folder)
 
     @classmethod
     def from_chunks(cls, parts: Sequence[tuple[Chunks, pa.Table]], manifest: Manifest) -> Self:
@@ -57,9 +55,9 @@ class TensorCorpus:
 
     @classmethod
     def from_npz(cls, path: str | PathLike[str]) -> Self:
-        """Reads a corpus of leech's, whose `prepare_config.json` lies beside it."""
-        chunks, table, manifest = read_npz(Path(path))
-        return cls(chunks, ChunkTable(table), manifest, Path(path))
+        """Reads an `.npz` file of leech's, whose `prepare_config.json` lies beside it."""
+        with LeechFile(Path(path)) as file:
+            return replace(cls.from_chunks(list(file.batches()), file.manifest), path=Path(path))
 
     def __len__(self) -> int:
         return len(self.chunks)
@@ -67,11 +65,11 @@ class TensorCorpus:
     def __repr__(self) -> str:
         return str(self.path or "the corpus in memory")
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce__(self) -> tuple[Any, ...]:
         # Another process maps the same files instead of receiving a copy.
         if self.path and self.path.is_dir():
             return type(self).open, (self.path,)
-        return super().__reduce_ex__(protocol)
+        return type(self), (self.chunks, self.table, self.manifest, self.path)
 
     @property
     def spec(self) -> ChunkSpec:
@@ -106,19 +104,23 @@ class TensorCorpus:
         return digest.hexdigest()[:32]
 
 
+def map_chunks(folder: Path) -> Chunks:
+    return Chunks(**{field.name: _map(folder / f"{field.name}.npy") for field in fields(Chunks)})
+
+
 def _map(path: Path) -> Array:
     try:
         return np.asarray(np.load(path, mmap_mode="r"))
-    except (OSError, ValueError, EOFError) as error:
+    except (FileNotFoundError, ValueError, EOFError) as error:
         raise LampreyError(f"{path}: damaged ({error}); make the corpus again") from None
 
 
 def _inconsistency(chunks: Chunks, rows: int, spec: ChunkSpec) -> str | None:
     for (name, array), (_, model) in zip(chunks.arrays(), Chunks.empty(spec).arrays(), strict=True):
-        length = len(array) if name in RAGGED.values() else rows + (name in RAGGED)
+        length = array.size if name in RAGGED.values() else rows + (name in RAGGED)
         if array.shape != (length, *model.shape[1:]) or array.dtype != model.dtype:
             return f"{name} is {array.dtype} {array.shape}, for {rows:,} rows"
     for offsets, values in RAGGED.items():
-        if getattr(chunks, offsets)[-1] != len(getattr(chunks, values)):
+        if getattr(chunks, offsets)[[0, -1]].tolist() != [0, len(getattr(chunks, values))]:
             return f"{offsets} does not fit {values}"
     return None

@@ -1,8 +1,10 @@
 """The table that describes a corpus's rows."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
@@ -34,59 +36,104 @@ SCHEMA = pa.schema(
 SPLIT_SCHEMA = SCHEMA.append(pa.field("split", _CATEGORY)).append(pa.field("fold", pa.int8()))
 
 
+@dataclass(frozen=True)
+class Coded:
+    """A text column, as each row's place among the sorted names."""
+
+    codes: Array
+    names: list[str]
+
+    @classmethod
+    def concat(cls, parts: Sequence[tuple[Array, list[str]]]) -> Self:
+        names = sorted({name for _, own in parts for name in own})
+        places = {name: place for place, name in enumerate(names)}
+        kind = np.int16 if len(names) < 2**15 else np.int32
+        recoded = [np.array([places[name] for name in own], kind)[codes] for codes, own in parts]
+        return cls(np.concatenate(recoded), names)
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(self.codes[rows], self.names)
+
+    def among(self, wanted: Collection[str], kind: str) -> Array:
+        """Which rows have one of these names, each of which must be known."""
+        if unknown := sorted(set(wanted) - set(self.names)):
+            known = ", ".join(self.names)
+            raise LampreyError(f"no chunk is of the {kind} {unknown[0]}; choose from {known}")
+        return np.array([name in wanted for name in self.names])[self.codes]
+
+
 class ChunkTable:
     """One row a chunk. A stored table reads a column only when it is asked for."""
 
     def __init__(self, source: pa.Table | Path) -> None:
-        self._source = source
-        if isinstance(source, Path):
-            try:
-                stored = pq.read_metadata(source)
-            except (pa.ArrowException, OSError) as error:
-                raise LampreyError(f"{source}: damaged ({error}); make the corpus again") from None
-            self._length, self._columns = stored.num_rows, tuple(stored.schema.names)
-        else:
-            self._length, self._columns = len(source), tuple(source.column_names)
+        self._source = _StoredTable(source) if isinstance(source, Path) else source
 
     def __len__(self) -> int:
-        return self._length
+        return self._source.num_rows
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self._columns
+        return tuple(self._source.schema.names)
 
     def to_pandas(self) -> "pd.DataFrame":
         return self.to_arrow().to_pandas()
 
     def to_arrow(self) -> pa.Table:
-        return pq.ParquetFile(self._source).read() if self._is_stored() else self._source
+        return pa.Table.from_batches(self.batches(), self._source.schema)
 
     def batches(self, *columns: str) -> Iterator[pa.RecordBatch]:
         names = list(columns or self.columns)
-        if self._is_stored():
-            return pq.ParquetFile(self._source).iter_batches(columns=names, use_threads=False)
-        return iter(pa.Table.select(self._source, names).to_batches())
+        if isinstance(self._source, _StoredTable):
+            return self._source.batches(names)
+        return iter(self._source.select(names).to_batches())
 
     def numbers(self, column: str) -> Array:
         parts = [to_numpy(batch[0]) for batch in self.batches(column)]
-        return np.concatenate(
-            parts or [np.zeros(0, SPLIT_SCHEMA.field(column).type.to_pandas_dtype())]
-        )
+        return np.concatenate(parts or [to_numpy(self._source.schema.empty_table()[column])])
 
     def codes(self, column: str) -> tuple[Array, list[str]]:
         """A text column as each row's place among the sorted names that occur, and those names."""
         places: dict[str, int] = {}
         codes, start = np.empty(len(self), np.int32), 0
         for batch in self.batches(column):
-            own = to_numpy(batch[0].indices)
+            own, dictionary = to_numpy(batch[0].indices), batch[0].dictionary
             used = np.flatnonzero(np.bincount(own))
-            new = np.zeros(len(batch[0].dictionary), np.int32)
-            names = (batch[0].dictionary[at].as_py() for at in used.tolist())
+            new = np.zeros(len(dictionary), np.int32)
+            names = (dictionary[at].as_py() for at in used.tolist())
             new[used] = [places.setdefault(name, len(places)) for name in names]
             codes[start : start + len(own)] = new[own]
             start += len(own)
-        ranks = np.argsort(np.argsort(list(places))).astype(np.int32)
+        ranks = np.argsort([places[name] for name in sorted(places)]).astype(np.int32)
         return ranks[codes], sorted(places)
 
-    def _is_stored(self) -> bool:
-        return isinstance(self._source, Path)
+
+class _StoredTable:
+    """It keeps no file open, because a merge may have thousands of inputs."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+        with self._opened() as file:
+            self.num_rows, self.schema = file.metadata.num_rows, file.schema_arrow
+        self._identity = self._identify()
+        if self.schema not in (SCHEMA, SPLIT_SCHEMA):
+            raise LampreyError(f"{path}: damaged (its columns differ); make the corpus again")
+
+    def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        if self._identify() != self._identity:
+            raise LampreyError(f"{self._path}: replaced while in use; run this step again")
+        with self._opened() as file:
+            for group in range(file.num_row_groups):
+                yield from file.read_row_group(group, columns, use_threads=False).to_batches()
+
+    def _identify(self) -> tuple[int, int]:
+        status = self._path.stat()
+        return status.st_mtime_ns, status.st_size
+
+    @contextmanager
+    def _opened(self) -> Iterator[pq.ParquetFile]:
+        try:
+            with pq.ParquetFile(self._path) as file:
+                yield file
+        except (pa.ArrowException, OSError) as error:
+            cause = " ".join(str(error).split())
+            raise LampreyError(f"{self._path}: damaged ({cause}); make the corpus again") from None

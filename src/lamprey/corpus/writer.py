@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lamprey.corpus.chunks import RAGGED, Chunks
-from lamprey.corpus.table import TABLE_FILE
+from lamprey.corpus.columns import coded_text
+from lamprey.corpus.table import TABLE_FILE, ChunkTable
 from lamprey.settings.chunks import ChunkSpec
 
 ROWS_PER_GROUP = 1 << 16
@@ -52,7 +53,12 @@ class TableWriter:
     def __init__(self, folder: Path, schema: pa.Schema) -> None:
         repetitive = [field.name for field in schema if pa.types.is_dictionary(field.type)]
         self._writer = pq.ParquetWriter(
-            folder / TABLE_FILE, schema, use_dictionary=repetitive, write_statistics=False
+            folder / TABLE_FILE,
+            schema,
+            use_dictionary=repetitive,
+            write_statistics=False,
+            # Ids and keys are random, so they do not compress.
+            compression={"position": "snappy"} | dict.fromkeys(repetitive, "snappy"),
         )
         self._pending: list[pa.Table] = []
 
@@ -62,11 +68,21 @@ class TableWriter:
     def __exit__(self, failure: object, *_: object) -> None:
         with self._writer:
             if not failure and sum(map(len, self._pending)):
-                self._writer.write_table(pa.concat_tables(self._pending))
+                self._write_group(pa.concat_tables(self._pending))
 
     def append(self, table: pa.Table) -> None:
         self._pending.append(table)
-        if whole := sum(map(len, self._pending)) // ROWS_PER_GROUP * ROWS_PER_GROUP:
+        while sum(map(len, self._pending)) >= ROWS_PER_GROUP:
             rows = pa.concat_tables(self._pending)
-            self._writer.write_table(rows.slice(0, whole), ROWS_PER_GROUP)
-            self._pending = [rows.slice(whole)]
+            self._write_group(rows.slice(0, ROWS_PER_GROUP))
+            self._pending = [rows.slice(ROWS_PER_GROUP)]
+
+    def _write_group(self, rows: pa.Table) -> None:
+        """Each column is one array, and each dictionary holds only the group's own names."""
+        columns = [
+            coded_text(*ChunkTable(rows).codes(name))
+            if pa.types.is_dictionary(column.type)
+            else column.combine_chunks()
+            for name, column in zip(rows.column_names, rows.columns, strict=True)
+        ]
+        self._writer.write_table(pa.Table.from_arrays(columns, schema=rows.schema))

@@ -10,8 +10,10 @@ SPLITS = ("train", "val", "test")
 
 
 class SplitSettings(Settings):
-    by: Literal["read", "site", "reference"] = Field(
-        "read", description="What stays together on one side of the split."
+    by: Literal["read", "run", "site", "reference"] = Field(
+        "read",
+        description="What stays on one side of the split. By run, whole runs are drawn for the "
+        "test, and the other runs' reads supply the validation rows.",
     )
     val_fraction: float = Field(0.15, gt=0, lt=1, description="Share for validation.")
     test_fraction: float = Field(0.15, gt=0, lt=1, description="Share for the test.")
@@ -29,6 +31,8 @@ class SplitSettings(Settings):
             raise ValueError("test_fold must be less than folds")
         if self.folds and self.test_runs:
             raise ValueError("give folds or test_runs, not both")
+        if self.test_runs and self.by not in ("read", "run"):
+            raise ValueError(f"test_runs needs a split by read or run, not by {self.by}")
         return self
 
 
@@ -37,5 +41,14 @@ class Pins(Settings):
     val_sample: Several[str] = Field((), description="Samples pinned whole to validation.")
     test_sample: Several[str] = Field((), description="Samples pinned whole to the test.")
 
-    def by_sample(self) -> dict[str, str]:
-        return {sample: split for split in SPLITS for sample in getattr(self, f"{split}_sample")}
+    @model_validator(mode="after")
+    def _pins_each_once(self) -> Self:
+        names = [name for samples in self.by_split for name in set(samples)]
+        if twice := sorted(name for name in names if names.count(name) > 1):
+            raise ValueError(f"sample {twice[0]} is pinned to two splits; pin it to one")
+        return self
+
+    @property
+    def by_split(self) -> tuple[tuple[str, ...], ...]:
+        """In the order of `SPLITS`."""
+        return self.train_sample, self.val_sample, self.test_sample

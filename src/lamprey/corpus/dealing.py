@@ -1,0 +1,63 @@
+"""Deals units (reads, runs, sites or references) to training, validation and test."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lamprey.arrays import Array
+from lamprey.settings.split import SplitSettings
+
+TRAIN, VAL, TEST = range(3)
+NO_FOLD = -1
+
+
+def strata(ranks: Array, stratum: Array) -> Iterator[Array]:
+    """Each stratum's units, in rank order."""
+    order = np.argsort(ranks)
+    ordered = stratum[order].astype(np.min_scalar_type(stratum.max()))
+    by_stratum = np.argsort(ordered, kind="stable")
+    return iter(np.split(order[by_stratum], np.flatnonzero(np.diff(ordered[by_stratum])) + 1))
+
+
+def deal(
+    count: int, settings: SplitSettings, wants_val: bool = True, wants_test: bool = True
+) -> tuple[Array, Array]:
+    """The split and fold of units in rank order: at least one to each split, while they last."""
+    split, fold = np.full(count, TRAIN, np.int8), np.full(count, NO_FOLD, np.int8)
+    if wants_test and settings.folds:
+        fold[:] = np.arange(count) % settings.folds
+        split[fold == settings.test_fold] = TEST
+    elif wants_test:
+        split[: _share(settings.test_fraction, count, count - 1 - wants_val)] = TEST
+    if wants_val:
+        rest = np.flatnonzero(split == TRAIN)
+        split[rest[: _share(settings.val_fraction, count, len(rest) - 1)]] = VAL
+    return split, fold
+
+
+def _share(fraction: float, count: int, most: int) -> int:
+    return max(0, min(max(1, round(fraction * count)), most))
+
+
+def count_by_label(labels: Array, split: Array, label_count: int) -> Array:
+    """(labels, 3): how many of each label are in each split."""
+    cells = labels.astype(np.intp) * 3 + split
+    return np.bincount(cells, minlength=3 * label_count).reshape(-1, 3)
+
+
+def spread_labels(split: Array, units: Array, labels: Array, open_splits: tuple[int, ...]) -> None:
+    """Moves units between `open_splits` until each label is in all of them, where it can be.
+
+    Units are numbered in rank order, and `units` and `labels` list each pair that occurs once.
+    """
+    label_count = int(labels.max()) + 1
+    counts = count_by_label(labels, split[units], label_count)
+    for label, target in np.argwhere(counts == 0).tolist():
+        if target not in open_splits or counts[label, target]:
+            continue
+        is_spare = np.isin(split, open_splits)
+        is_spare[units[counts[labels, split[units]] == 1]] = False
+        candidates = units[(labels == label) & is_spare[units]]
+        if len(candidates):
+            split[candidates[np.argmin(split[candidates])]] = target
+            counts = count_by_label(labels, split[units], label_count)
