@@ -134,7 +134,7 @@ def _model(path: Path) -> str:
     }
     members = [
         {
-            "arm": f"{member.arm} ({member.model}), weight {member.weight:.3g}",
+            "arm": f"{member.arm} ({member.model})",
             "sees": facts.view_text(member.view),
             **{
                 f"input {own.name}": f"{own.dtype} (batch, {', '.join(map(str, own.shape))})"

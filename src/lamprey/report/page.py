@@ -60,7 +60,9 @@ def render(results: Results, plotted: Sequence[Comparison]) -> str:
             has_dwell=site and bool(DWELLS.keys() & site.spec.channels),
             bases=site.consensus() if site else {},
             plots={own.name: _plots(own, site, control) for own in plotted if site},
-            config=yaml.safe_dump(record.config, allow_unicode=True, sort_keys=False),
+            config=yaml.safe_dump(
+                record.config | {"arms": record.arms}, allow_unicode=True, sort_keys=False
+            ),
         )
     )
 
