@@ -139,4 +139,4 @@ rule export:
     shell:
         "lamprey export --selection {input.selection:q} --calibration {input.calibration:q}"
         " --metrics {input.metrics:q} --corpus {input.corpus:q} {params.flags:q}"
-        " --threads {threads} --out {output.model:q} &> {log:q}"
+        " --out {output.model:q} &> {log:q}"
