@@ -1,0 +1,52 @@
+"""Train classifiers on raw nanopore signal, and call new reads with one ONNX file.
+
+The names in `__all__` are the Python API. Each is imported on first use, so that the command line
+starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from lamprey.version import VERSION
+
+if TYPE_CHECKING:
+    from lamprey.api import Model, extract
+    from lamprey.corpus.store import TensorCorpus
+    from lamprey.corpus.table import ChunkTable
+    from lamprey.errors import LampreyError
+    from lamprey.plot import plot_site
+    from lamprey.settings.training import AugmentConfig
+    from lamprey.views.dataset import ChunkDataset
+
+__version__ = VERSION
+__all__ = [
+    "AugmentConfig",
+    "ChunkDataset",
+    "ChunkTable",
+    "LampreyError",
+    "Model",
+    "TensorCorpus",
+    "extract",
+    "plot_site",
+]
+
+_MODULES = {
+    "AugmentConfig": "settings.training",
+    "ChunkDataset": "views.dataset",
+    "ChunkTable": "corpus.table",
+    "LampreyError": "errors",
+    "Model": "api",
+    "TensorCorpus": "corpus.store",
+    "extract": "api",
+    "plot_site": "plot",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'lamprey' has no attribute {name!r}")
+    return getattr(import_module(f"lamprey.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

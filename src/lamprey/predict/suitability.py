@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from lamprey.corpus.manifest import Manifest
 from lamprey.errors import LampreyError
 from lamprey.model.contract import Contract
 from lamprey.predict.settings import SiteChoice
@@ -29,12 +30,26 @@ def sites_for(model: Path, contract: Contract, choice: SiteChoice) -> Sites:
     return sites
 
 
-def require_same_chemistry(model: Path, contract: Contract, found: Chemistry, bam: Path) -> None:
+def require_same_chemistry(
+    model: Path, contract: Contract, found: Chemistry, source: object
+) -> None:
     trained = contract.origin.chemistry
     if found.molecule != contract.spec.molecule or trained not in (None, found):
         raise LampreyError(
-            f"{model}: it was trained on {trained or contract.spec.molecule.upper()}, but {bam} "
+            f"{model}: it was trained on {trained or contract.spec.molecule.upper()}, but {source} "
             f"is {found}; use a model that was trained on this chemistry"
+        )
+
+
+def require_same_chunks(model: Path, contract: Contract, corpus: Manifest, source: object) -> None:
+    if corpus.origin.chemistry:
+        require_same_chemistry(model, contract, corpus.origin.chemistry, source)
+    differences = contract.spec.differences(corpus.spec)
+    differences += ["motif and offset"] * (contract.motifs != corpus.motifs)
+    if differences:
+        raise LampreyError(
+            f"{model} and {source} differ in {'; '.join(differences)}; "
+            "call the reads with predict, which cuts them as the model needs"
         )
 
 

@@ -66,13 +66,14 @@ class TaggedBam:
 
     def write_index(self, path: Path) -> None:
         import pysam
+        from pysam.utils import SamtoolsError
 
         kind = "-c" if path.suffix == ".csi" else "-b"
         # An absolute path cannot be taken for an option, or for an address.
         files = "-o", str(path.absolute()), str(self._out.absolute())
         try:
             pysam.index(kind, "-@", str(self._threads - 1), *files, catch_stdout=False)
-        except pysam.SamtoolsError as error:
+        except SamtoolsError as error:
             cause = " ".join(str(error).split())
             raise LampreyError(f"{path}: not written ({cause}); check the free space") from None
 

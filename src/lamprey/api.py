@@ -1,0 +1,109 @@
+"""Prepare and predict for notebooks: flags become keywords, and results stay in memory."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self, TypeVar
+
+import pandas as pd
+from pydantic import ValidationError
+
+from lamprey.arrays import Array
+from lamprey.corpus.store import TensorCorpus
+from lamprey.errors import LampreyError
+from lamprey.flags import leaves, nest
+from lamprey.model import runtime
+from lamprey.predict import passes
+from lamprey.predict.settings import Calling, Outputs, Scoring
+from lamprey.predict.suitability import require_same_chunks
+from lamprey.reads.prepare import Cutting, Labelling, Preparation
+from lamprey.settings.base import Settings, Threads, explain
+
+Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
+Keywords = TypeVar("Keywords", bound=Settings)
+
+
+class _ExtractKeywords(Settings):
+    cutting: Cutting
+    labelling: Labelling
+
+
+class _PredictKeywords(Settings):
+    scoring: Scoring
+    calling: Calling
+    threads: Threads = 0
+
+
+def extract(pod5: Paths, bam: Paths, **settings: Any) -> TensorCorpus:
+    """Cuts the chunks that `lamprey prepare` would, into memory.
+
+    The keywords are that command's flags, such as `motif="GTTCGA"`, `offset=2`, `reference=`,
+    `levels=`, `window=(200, 200)`, `region=` and `label=`.
+    """
+    own = _parse(_ExtractKeywords, settings, {"pod5": pod5, "bam": bam}, without={"read_fates"})
+    sample = own.labelling.sample or own.cutting.files.bam[0].stem
+    with TemporaryDirectory(prefix="lamprey-") as scratch:
+        labelling = own.labelling.model_copy(update={"sample": sample})
+        preparation = Preparation(own.cutting, labelling, Path(scratch))
+        parts = list(preparation.batches())
+        manifest, _ = preparation.finish(is_shard=False)
+    return TensorCorpus.from_chunks(parts, manifest)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A `model.onnx`."""
+
+    _path: Path
+    _opened: runtime.Model
+
+    @classmethod
+    def open(cls, path: str | PathLike[str]) -> Self:
+        file = Path(path).expanduser().absolute()
+        return cls(file, runtime.Model.open(file))
+
+    def __repr__(self) -> str:
+        return f"<lamprey.Model {self._path}: {', '.join(self.classes)}>"
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """In the order of the columns of `probabilities`."""
+        return self._opened.contract.classes
+
+    def predict(self, pod5: Paths, bam: Paths, **settings: Any) -> pd.DataFrame:
+        """The table that `lamprey predict` would write: one row for each site of each read.
+
+        The keywords are that command's flags but for its outputs, such as `reference=`,
+        `threshold=`, `bed=` and `region=`.
+        """
+        own = _parse(_PredictKeywords, settings, {"model": self._path, "pod5": pod5, "bam": bam})
+        with TemporaryDirectory(prefix="lamprey-") as scratch:
+            table = Path(scratch) / "calls.parquet"
+            passes.predict(own.scoring, own.calling, Outputs(out_table=(table,)), own.threads)
+            return pd.read_parquet(table)
+
+    def probabilities(self, corpus: TensorCorpus) -> Array:
+        """float32 (chunks, classes), for chunks that were cut as the model's own were."""
+        require_same_chunks(self._path, self._opened.contract, corpus.manifest, corpus)
+        return self._opened.probabilities(corpus.chunks)
+
+
+def _parse(
+    keywords: type[Keywords],
+    settings: dict[str, Any],
+    arguments: dict[str, Any],
+    without: Collection[str] = (),
+) -> Keywords:
+    known = [key for key, _ in leaves(keywords) if key not in (*arguments, *without)]
+    for key in settings:
+        if key not in known:
+            near = get_close_matches(key, known, 1)
+            remedy = f"did you mean {near[0]}?" if near else f"use one of {', '.join(known)}"
+            raise LampreyError(f"{key}: unknown keyword; {remedy}")
+    try:
+        return keywords.model_validate(nest(keywords, settings | arguments))
+    except ValidationError as error:
+        raise LampreyError(explain(error, keywords, lambda keys: keys[-1])) from None
