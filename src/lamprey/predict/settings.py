@@ -113,6 +113,6 @@ class Outputs(Settings):
         for key, paths in self:
             if isinstance(paths, tuple) and len(paths) not in (0, models):
                 raise LampreyError(
-                    f"{flag(key)} names {len(paths)} files for {models} models; "
+                    f"{flag(key)} names {len(paths)} files for {models} model{'s' * (models > 1)}; "
                     "give one for each model, in the models' order"
                 )

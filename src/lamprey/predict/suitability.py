@@ -93,7 +93,8 @@ def _other_reference(contract: Contract, has_fasta: bool) -> str | None:
             "it was trained with reference bases from MD tags, which differ from a FASTA's "
             "wherever that has an N; leave out the reference to give it the same bases"
         )
-    if not has_fasta and "md" not in origin.reference_from:
+    # A FASTA without an N holds the same bases as the MD tags.
+    if not has_fasta and "md" not in origin.reference_from and origin.ambiguities != {}:
         restored = "its Ns are restored where references have the names they had then"
         lost = "its Ns were too many to store, and MD tags show other bases there"
         return (

@@ -20,6 +20,8 @@ def markers(corpora: Sequence[Path], models: Sequence[ModelCard]) -> list[Marker
     seen = {}
     for path in corpora:
         corpus = TensorCorpus.open(path)
+        if "split" not in corpus.table.columns:
+            raise LampreyError(f"{path}: it is not split; give the corpus that merge wrote")
         if all(model.corpus_digest != corpus.digest for model in models):
             names = " or ".join(model.name for model in models)
             raise LampreyError(

@@ -1,0 +1,248 @@
+import array
+from urllib.parse import unquote
+
+import numpy as np
+import pysam
+import pytest
+
+from lamprey.settings.calls import Tagging
+from support import simulated
+from support.commands import lamprey
+from support.prediction import (
+    header_of,
+    mirrored,
+    mixed,
+    predict,
+    read_bam,
+    read_table,
+    write_bam,
+)
+
+METHYL = Tagging(mod_codes={"yes": "m"})
+
+
+def called(folder, *words):
+    """The records and the table of one model."""
+    predict(*words, "--out-bam", folder / "out.bam", "--out-table", folder / "calls.tsv")
+    return read_bam(folder / "out.bam"), read_table(folder / "calls.tsv")
+
+
+def without_tags(records, *names):
+    lines = (record.to_string().split("\t") for record in records)
+    return [[*line[:11], *(tag for tag in line[11:] if tag[:2] not in names)] for line in lines]
+
+
+def modifications(records, code):
+    """pysam's reading of MM and ML: the likelihood of a code by read and reference position."""
+    found = {}
+    for record in records:
+        positions = record.get_reference_positions(full_length=True)
+        for (_, _, own), calls in (record.modified_bases or {}).items():
+            found |= {(record.query_name, positions[at]): ml for at, ml in calls if own == code}
+    return found
+
+
+def expected_modifications(records, table, base):
+    """Of the called sites, those at which the read has the reference's base."""
+    bases = {}
+    for record in (own for own in records if own.is_mapped and not own.flag & 0x900):
+        wanted = base.translate(str.maketrans("ACGT", "TGCA")) if record.is_reverse else base
+        pairs, sequence = record.get_aligned_pairs(matches_only=True), record.query_sequence
+        bases |= {(record.query_name, place): sequence[at] == wanted for at, place in pairs}
+    rows = table[table.call != "no_call"].itertuples()
+    calls = {(row.read_id, row.position): min(255, int(256 * row.p_yes)) for row in rows}
+    return {site: ml for site, ml in calls.items() if bases.get(site)}
+
+
+def test_every_record_is_copied_in_order(tmp_path, model, small_buffers):
+    records, _ = called(tmp_path, "--model", model.path, *mixed(), "--min-mapq", 1)
+    originals = read_bam(mixed()[3])
+    assert without_tags(records, "lc", "ls", "lp") == without_tags(originals)
+    assert any(own.is_secondary for own in records) and any(own.is_unmapped for own in records)
+    header, original = header_of(tmp_path / "out.bam"), header_of(mixed()[3])
+    program = header["PG"].pop()
+    assert header == original and program["PP"] == original["PG"][-1]["ID"]
+    assert program["PN"] == "lamprey" and "model=model classes=no,yes tags=lc" in program["DS"]
+
+
+def test_class_tags_hold_every_models_sites(tmp_path, many_sites, make_model, small_buffers):
+    first, second = many_sites(thresholds=(0.6, 0.6))[0], make_model(classes=("a,b;", "*", "Ψ %"))
+    paths = tmp_path / "0.tsv", tmp_path / "1.tsv"
+    outputs = "--out-bam", tmp_path / "out.bam", "--out-table", *paths
+    predict("--model", first.path, second.path, *mixed(), *outputs)
+    tables = [read_table(path).set_index("read_id") for path in paths]
+    tagged = [record for record in read_bam(tmp_path / "out.bam") if record.has_tag("lc")]
+    assert {own.query_name for own in tagged} == {*tables[0].index, *tables[1].index}
+    for record in tagged:
+        rows = [table[table.index == record.query_name] for table in tables]
+        names = [
+            [name for name in own.split(",") if name] for own in record.get_tag("lc").split(";")
+        ]
+        calls = [["no_call" if name == "*" else unquote(name) for name in own] for own in names]
+        assert calls == [own.call.tolist() for own in rows]
+        assert list(record.get_tag("ls")) == [at for own in rows for at in own.position]
+        probabilities = np.concatenate([own.iloc[:, 4:].values.ravel() for own in rows])
+        assert list(record.get_tag("lp")) == probabilities.tolist()
+
+
+def test_cl_is_the_probability_of_being_charged(tmp_path, make_model):
+    tagging = Tagging(uncharged_class="bare")
+    model = make_model(classes=("ala", "bare", "gly"), thresholds=(0.5,) * 3, tagging=tagging)
+    records, table = called(tmp_path, "--model", model.path, *mixed())
+    rows = table[table.call != "no_call"]
+    expected = dict(zip(rows.read_id, np.round(255 * (rows.p_ala + rows.p_gly)), strict=True))
+    tags = {r.query_name: r.get_tag("cl", with_value_type=True) for r in records if r.has_tag("cl")}
+    assert tags == {name: (value, "C") for name, value in expected.items()}
+    assert 0 < len(rows) < len(table)
+
+
+def test_a_second_run_replaces_the_tags_of_the_first(tmp_path, make_model):
+    tagging = Tagging(uncharged_class="no")
+    first, second = make_model(tagging=tagging), make_model(seed=1, tagging=tagging)
+    predict("--model", first.path, *mixed(), "--out-bam", tmp_path / "first.bam")
+    flags = "--model", second.path, "--region", "tRNA-Ala-AGC"
+    again, _ = called(tmp_path / "again", *flags, *mixed(tmp_path / "first.bam"))
+    fresh, _ = called(tmp_path / "fresh", *flags, *mixed())
+    assert without_tags(again) == without_tags(fresh)
+    programs = header_of(tmp_path / "again/out.bam")["PG"]
+    assert [own["ID"] for own in programs[-2:]] == ["lamprey", "lamprey.1"]
+
+
+@pytest.mark.parametrize("is_reverse", [False, True])
+def test_pysam_reads_the_modifications_back(tmp_path, many_sites, fasta, is_reverse, logged):
+    model, _ = many_sites(thresholds=(0.6, 0.6), tagging=METHYL)
+    bam, reference = mirrored(mixed()[3], fasta, tmp_path) if is_reverse else (mixed()[3], fasta)
+    records, table = called(tmp_path, "--model", model.path, *mixed(bam), "--reference", reference)
+    expected = expected_modifications(records, table, "C")
+    assert modifications(records, "m") == expected and len(expected) > 100
+    assert f"{(table.call != 'no_call').sum() - len(expected)} calls are not in MM" in logged.text
+    assert without_tags(records, "MM", "ML", "MN") == without_tags(read_bam(bam))
+    for record in (own for own in records if own.has_tag("MM")):
+        assert record.get_tag("MM").startswith("C+m?,") and record.is_reverse == is_reverse
+        assert record.get_tag("MN") == record.query_length
+
+
+def test_hard_clipped_bases_are_not_counted(tmp_path, many_sites):
+    originals = read_bam(mixed()[3])
+    clipped = [own for own in originals if own.query_length and own.cigartuples]
+    clipped = [own for own in clipped if own.cigartuples[0][0] == pysam.CSOFT_CLIP]
+    for record in clipped:
+        (_, length), *rest = record.cigartuples
+        bases, qualities = record.query_sequence[length:], record.query_qualities[length:]
+        record.query_sequence, record.query_qualities = bases, qualities
+        record.cigartuples = [(pysam.CHARD_CLIP, length), *rest]
+    bam = write_bam(tmp_path / "clipped.bam", header_of(mixed()[3]), clipped)
+    records, table = called(tmp_path, "--model", many_sites(tagging=METHYL)[0].path, *mixed(bam))
+    assert modifications(records, "m") == expected_modifications(records, table, "C") != {}
+
+
+def test_models_that_share_a_code_share_its_group(tmp_path, make_model, many_sites, logged):
+    corpus = simulated.prepared("mixed", sites=("--motif", "TC", "--offset", 1))
+    models = many_sites(tagging=METHYL)[0], make_model(corpus=corpus, seed=1, tagging=METHYL)
+    paths = tmp_path / "0.tsv", tmp_path / "1.tsv"
+    outputs = "--out-bam", tmp_path / "out.bam", "--out-table", *paths
+    predict("--model", *(own.path for own in models), *mixed(), *outputs)
+    records = read_bam(tmp_path / "out.bam")
+    first, second = (expected_modifications(records, read_table(own), "C") for own in paths)
+    assert modifications(records, "m") == second | first != first
+    assert f"{len(first.keys() & second.keys())} calls are not in MM tags, as an" in logged.text
+
+
+def with_old_calls(folder, tags):
+    records = [own for own in read_bam(mixed()[3]) if own.is_mapped and own.query_length]
+    for record in records:
+        for name, value in tags(record).items():
+            record.set_tag(name, array.array("B", value) if isinstance(value, list) else value)
+    return write_bam(folder / "old.bam", header_of(mixed()[3]), records)
+
+
+@pytest.mark.parametrize("names", [("MM", "ML"), ("Mm", "Ml")])
+def test_only_the_models_own_code_is_replaced(tmp_path, many_sites, names, logged):
+    old = dict(zip(names, ("C+mh.,0,1;A+a?,2;", [1, 2, 3, 4, 5]), strict=True))
+    bam = with_old_calls(tmp_path, lambda _: old)
+    model, _ = many_sites(thresholds=(0.7, 0.7), tagging=METHYL)
+    records, table = called(tmp_path, "--model", model.path, *mixed(bam))
+    scored = [record for record in records if record.query_name in set(table.read_id)]
+    assert modifications(scored, "m") == expected_modifications(scored, table, "C")
+    for record in scored:
+        assert record.get_tag("MM").startswith("C+h.,0,1;A+a?,2;") and not record.has_tag("Mm")
+        assert list(record.get_tag("ML")[:3]) == [2, 4, 5]
+    assert f"{len(scored)} records had calls of a code" in logged.text
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        lambda record: {"MM": "A+a?,0;", "ML": [9], "MN": record.query_length + 1},
+        lambda _: {"MM": "A+a?,0,0;", "ML": [9]},
+        lambda _: {"MM": "A+a?,5000;", "ML": [9]},
+    ],
+)
+def test_records_with_stale_calls_are_left_alone(tmp_path, many_sites, tags, logged):
+    bam = with_old_calls(tmp_path, tags)
+    records, table = called(tmp_path, "--model", many_sites(tagging=METHYL)[0].path, *mixed(bam))
+    assert without_tags(records) == without_tags(read_bam(bam))
+    assert f"{table.read_id.nunique()} records got no MM calls" in logged.text
+
+
+def test_only_a_sorted_bam_is_indexed(tmp_path, model):
+    unsorted = write_bam(
+        tmp_path / "unsorted.bam", header_of(mixed()[3]), read_bam(mixed()[3])[::-1]
+    )
+    pysam.sort("-o", str(tmp_path / "sorted.bam"), str(unsorted))
+    records, _ = called(tmp_path, "--model", model.path, *mixed(tmp_path / "sorted.bam"))
+    with pysam.AlignmentFile(tmp_path / "out.bam") as bam:
+        fetched = list(bam.fetch("tRNA-Gly-GCC"))
+    assert fetched == [own for own in records if own.reference_name == "tRNA-Gly-GCC"] != []
+    called(tmp_path, "--model", model.path, *mixed(unsorted))
+    assert not list(tmp_path.glob("out.bam.*"))
+
+
+def test_a_reference_too_long_for_bai_gets_a_csi(tmp_path, model):
+    header = header_of(mixed()[3])
+    header["SQ"][0]["LN"] = 2**30
+    write_bam(tmp_path / "long.bam", header, read_bam(mixed()[3]))
+    pysam.sort("-o", str(tmp_path / "sorted.bam"), str(tmp_path / "long.bam"))
+    called(tmp_path, "--model", model.path, *mixed(tmp_path / "sorted.bam"))
+    assert [path.name for path in tmp_path.glob("out.bam.*")] == ["out.bam.csi"]
+    with pysam.AlignmentFile(tmp_path / "out.bam") as bam:
+        assert bam.count(header["SQ"][0]["SN"])
+
+
+def test_several_files_and_sam_come_out_as_one_bam(tmp_path, model):
+    header, originals = header_of(mixed()[3]), read_bam(mixed()[3])
+    write_bam(tmp_path / "first.bam", header, originals[:50])
+    with pysam.AlignmentFile(tmp_path / "rest.sam", "w", header=header) as sam:
+        for record in originals[50:]:
+            sam.write(record)
+    parts = *mixed(tmp_path / "first.bam"), tmp_path / "rest.sam"
+    records, table = called(tmp_path / "parts", "--model", model.path, *parts)
+    whole_records, whole_table = called(tmp_path / "whole", "--model", model.path, *mixed())
+    assert without_tags(records) == without_tags(whole_records) and table.equals(whole_table)
+
+
+def real_model(make_model, folder, files, motif, offset, code):
+    sites = "--motif", motif, "--offset", offset
+    lamprey("prepare", *files, *sites, "--label", "x", "--out", folder / "corpus")
+    return make_model(corpus=folder / "corpus", tagging=Tagging(mod_codes={"yes": code}))
+
+
+def test_calls_join_dorados_on_real_reads(tmp_path, real_data, make_model):
+    folder = real_data / "yeast_trna"
+    files = "--pod5", folder / "reads.pod5", "--bam", folder / "reads.bam"
+    model = real_model(make_model, tmp_path, files, "CCAGGC", 2, "21891")
+    records, table = called(tmp_path, "--model", model.path, *files)
+    assert len(table) == 168
+    assert modifications(records, 21891) == expected_modifications(records, table, "A") != {}
+    for record, original in zip(records, read_bam(folder / "reads.bam"), strict=True):
+        kept = {key: calls for key, calls in record.modified_bases.items() if key[2] != 21891}
+        assert kept == original.modified_bases != {}
+
+
+def test_real_dna_is_right_on_both_strands(tmp_path, real_data, make_model):
+    folder = real_data / "dna_5mc"
+    files = "--pod5", folder / "mod.pod5", "--bam", folder / "mod.train.bam"
+    model = real_model(make_model, tmp_path, files, "CG", 0, "m")
+    records, table = called(tmp_path, "--model", model.path, *files)
+    assert set(table.strand) == {"+", "-"}
+    assert modifications(records, "m") == expected_modifications(records, table, "C") != {}
