@@ -41,10 +41,13 @@ pub fn filter_pod5(index: &Arc<Index>, records: Records, out: &Path) -> Result<(
 /// chunks, end to end, are those of the whole sample. Returns the records in each shard.
 pub fn shard_bam(index: &Index, records: &Records, outs: &[PathBuf]) -> Result<Vec<u64>> {
     let mut source = records.open()?;
-    let mut header = source.header.clone();
-    header.push_line(SHARD_COMMENT);
-    let create = |path: &PathBuf| BamWriter::create(path, &header, 1);
-    let mut writers = outs.iter().map(create).collect::<Result<Vec<_>>>()?;
+    let create = |(path, number): (&PathBuf, usize)| {
+        let mut header = source.header.clone();
+        header.push_line(SHARD_COMMENT);
+        header.push_line(&format!("@CO\tlamprey part {number} of {}", outs.len()));
+        BamWriter::create(path, &header, 1)
+    };
+    let mut writers = outs.iter().zip(1..).map(create).collect::<Result<Vec<_>>>()?;
     let mut counts = vec![0; outs.len()];
     while let Some(mut record) = source.next_record()? {
         let shard = match index.find(record.parent()) {
