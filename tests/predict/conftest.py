@@ -1,7 +1,6 @@
 import logging
 
 import pytest
-
 from support import simulated
 from support.prediction import linear_model
 

@@ -4,8 +4,6 @@ from urllib.parse import unquote
 import numpy as np
 import pysam
 import pytest
-
-from lamprey.settings.calls import Tagging
 from support import simulated
 from support.commands import lamprey
 from support.prediction import (
@@ -17,6 +15,8 @@ from support.prediction import (
     read_table,
     write_bam,
 )
+
+from lamprey.settings.calls import Tagging
 
 METHYL = Tagging(mod_codes={"yes": "m"})
 

@@ -4,9 +4,6 @@ import subprocess
 import sys
 
 import pytest
-
-from lamprey import LampreyError, TensorCorpus
-from lamprey.reads.chemistry import Chemistry
 from support import simulated
 from support.commands import lamprey_process
 from support.prediction import (
@@ -18,6 +15,9 @@ from support.prediction import (
     read_table,
     write_bam,
 )
+
+from lamprey import LampreyError, TensorCorpus
+from lamprey.reads.chemistry import Chemistry
 
 FILES = {
     "bam": "out.bam",

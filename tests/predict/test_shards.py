@@ -2,11 +2,11 @@ import json
 import shutil
 
 import pytest
+from support.commands import lamprey
+from support.prediction import header_of, mixed, predict, read_bam, write_bam
 
 from lamprey import LampreyError
 from lamprey.settings.calls import Tagging
-from support.commands import lamprey
-from support.prediction import header_of, mixed, predict, read_bam, write_bam
 
 PER_MODEL = ("table", "summary", "bedmethyl", "fates", "read-fates")
 

@@ -4,9 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import binomtest
-
-from lamprey import TensorCorpus
-from lamprey.settings.calls import Tagging
 from support import simulated
 from support.prediction import (
     SITE,
@@ -19,6 +16,9 @@ from support.prediction import (
     read_table,
     write_bam,
 )
+
+from lamprey import TensorCorpus
+from lamprey.settings.calls import Tagging
 
 PLACE = ["reference", "position", "strand"]
 
@@ -81,7 +81,7 @@ def test_fates_are_those_of_prepare(tmp_path, model):
 
 
 def test_the_summary_counts_the_table(tmp_path, many_sites, small_buffers):
-    model, _ = many_sites(thresholds=(0.7, 0.7))
+    model, _ = many_sites(thresholds=(0.85, 0.85))
     outputs = "--out-table", tmp_path / "calls.tsv", "--out-summary", tmp_path / "summary.parquet"
     predict("--model", model.path, *mixed(), *outputs)
     table, summary = read_table(tmp_path / "calls.tsv"), read_table(tmp_path / "summary.parquet")

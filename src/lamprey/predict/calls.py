@@ -17,8 +17,6 @@ from lamprey.settings.calls import Tagging
 from lamprey.storage import Document
 
 CALLS_FILE = "calls.json"
-# What the table's `call` column holds below the threshold.
-NO_CALL_NAME = "no_call"
 
 
 def sites_file(folder: Path, model: int) -> Path:

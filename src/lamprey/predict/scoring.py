@@ -11,10 +11,9 @@ import numpy as np
 
 from lamprey.arrays import Array
 from lamprey.errors import LampreyError
-from lamprey.model.runtime import BATCH, Model
+from lamprey.model.runtime import BATCH, NO_CALL_NAME, Model
 from lamprey.predict.calls import (
     CALLS_FILE,
-    NO_CALL_NAME,
     CallsManifest,
     ModelCard,
     SampleCalls,

@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from lamprey.corpus.columns import coded_text, numbers, packed_text
-from lamprey.predict.calls import NO_CALL_NAME, Block, ModelCard
+from lamprey.model.runtime import NO_CALL_NAME
+from lamprey.predict.calls import Block, ModelCard
 from lamprey.predict.table_files import Columns
 
 
