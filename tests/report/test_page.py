@@ -53,7 +53,7 @@ def test_the_verdict_and_every_stages_warnings_come_first(small):
     assert "tells the classes apart well" in page.text("verdict")
     assert "At the site 0.980 0.960–1.000 At the control sites 0.560" in page.text("verdict")
     for stage in ("evaluate", "calibrate", "merge", "check", "predict"):
-        assert f"of {stage}." in page.text("warnings")
+        assert f"of {stage}" in page.text("warnings")
     assert "trained on 8 of the 55 sites in new" in page.text("warnings")
 
 
@@ -128,6 +128,15 @@ def test_a_run_without_control_sites_or_dwell_says_what_it_cannot_show(tmp_path,
     assert "Mean signal" in page.plots()[0]
     assert "no dwell channel" in page.text("signal")
     assert table(tmp_path)[0]["control_auroc"] == ""
+
+
+def test_samples_are_compared_at_each_position(tmp_path):
+    positions = [("Ala", (30, 10), 0, 0), ("Gly", (1, 4), 50, 0), ("Val", (0, 0), 5, 0)]
+    made.write_results(tmp_path, {"all": made.metrics(0.6)}, None, ["x", "y"], positions)
+    made.write_summary(tmp_path / "predictions/y/all.summary.tsv", "ab", [("Ala", (0, 20), 0, 0)])
+    text = report(tmp_path).text("predictions")
+    assert "x y Ala:74 + 25 100 Gly:74 + (80) Val:74 + x by position" in text
+    assert "Take these calls with care" in text
 
 
 def test_a_class_with_one_test_read_has_no_interval_and_no_grade(tmp_path):

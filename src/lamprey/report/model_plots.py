@@ -57,8 +57,11 @@ def _curves(axes: Sequence[Axes], result: ClassResult, **style: object) -> Artis
     curves = (result.roc, ""), (result.precision_recall, ""), (result.reliability, "o")
     lines = []
     for axis, (curve, marker) in zip(axes, curves, strict=False):
-        (line,) = axis.plot(*np.reshape(curve, (-1, 2)).T, marker=marker, markersize=3.5)
+        (line,) = axis.plot(*np.reshape(curve, (-1, 2)).T, marker=marker, markersize=5)
         line.set(**style)
+        if marker and line.get_markersize():
+            # With few reads in a bin, a line between the points is mostly noise.
+            line.set_linestyle("none")
         lines.append(line)
     return lines[0]
 

@@ -88,11 +88,10 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(
         number="{:,}".format,
-        score="{:.3f}".format,
+        score=lambda value: f"{value:z.3f}".replace("-", "−"),
         percent=_percent,
         width=lambda share: f"{100 * min(max(share, 0), 1):.1f}%",
         shade=lambda share: f"s{round(SHADES * min(max(share, 0), 1))}",
-        sentence=_sentence,
         short=drawing.shortened,
         counted=facts.counted,
         listing=facts.listing,
@@ -117,7 +116,3 @@ def _percent(share: float) -> str:
     if 0 < share < 0.005:
         return "<1%"
     return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
-
-
-def _sentence(text: str) -> str:
-    return text if text.endswith(".") else f"{text}."

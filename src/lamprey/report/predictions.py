@@ -12,6 +12,9 @@ import pyarrow.csv
 from lamprey.arrays import Array
 from lamprey.errors import LampreyError
 
+# Reference, position and strand.
+Place = tuple[str, int, str]
+
 _TEXT = ("reference", "position", "strand", "class")
 _COUNTS = ("coverage", "no_calls", "calls", "trained_on")
 _FRACTIONS = ("fraction", "fraction_low", "fraction_high")
@@ -31,6 +34,10 @@ class Site:
     no_calls: int
     # By class: its share of the calls, and that share's interval. None without a call.
     fractions: tuple[tuple[float, float, float], ...] | None
+
+    @property
+    def place(self) -> Place:
+        return self.reference, int(self.position or 0), self.strand
 
     @classmethod
     def of(cls, rows: pa.Table) -> Self:

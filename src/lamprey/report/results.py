@@ -1,5 +1,6 @@
 """Loads what a run's record names. Other folders may be left from an earlier config."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from lamprey.pipeline.record import RECORD_FILE, RunRecord
 from lamprey.reads.check import Check
 from lamprey.reads.fates import Fates
 from lamprey.reads.level_tables import SettledLevels
-from lamprey.report.predictions import Calls
+from lamprey.report.predictions import Calls, Place, Site
 from lamprey.report.verdict import Verdict, judge
 
 # Of positions shown: for one sample and model, and on the whole page.
@@ -65,6 +66,15 @@ class ModelCalls:
     contract: Contract | None
     samples: tuple[Prediction, ...]
 
+    def across_samples(self) -> dict[Place, list[Site | None]]:
+        """The best covered positions, each with what every sample has there."""
+        by_sample = [{site.place: site for site in own.calls.sites} for own in self.samples]
+        coverage: Counter[Place] = Counter()
+        for sites in by_sample:
+            coverage.update({place: site.coverage for place, site in sites.items()})
+        best = sorted(place for place, _ in coverage.most_common(SITES_PER_TABLE))
+        return {place: [sites.get(place) for sites in by_sample] for place in best}
+
 
 @dataclass(frozen=True)
 class Results:
@@ -104,12 +114,13 @@ class Results:
     def warnings(self) -> Iterator[tuple[str, str]]:
         """Each with its source. Those about the models come first."""
         for name, own in self.comparisons.items():
-            yield from ((name, text) for text in (*own.metrics.warnings, *own.calibration.warnings))
+            texts = *own.metrics.warnings, *own.calibration.warnings
+            yield from ((f"model {name}", text) for text in texts)
         said = self.manifest.warnings if self.manifest else ()
         yield from (("corpus", text) for text in said)
         if self.control_manifest:
-            texts = self.control_manifest.warnings
-            yield from (("control sites", text) for text in texts if text not in said)
+            further = (text for text in self.control_manifest.warnings if text not in said)
+            yield from (("control sites", text) for text in further)
         for name, check in self.checks.items():
             yield from ((f"sample {name}", text) for text in check.warnings)
         yield from self._prediction_warnings()

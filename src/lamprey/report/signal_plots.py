@@ -11,8 +11,8 @@ from lamprey.arrays import Array
 from lamprey.report import drawing
 from lamprey.report.profiles import Profiles
 
-# The first of these channels that a corpus has is plotted.
-LEVELS = ("level_mean", "level_median", "kmer_residual")
+# The first of these channels that a corpus has is plotted. The residual varies least with sequence.
+LEVELS = ("kmer_residual", "level_mean", "level_median")
 DWELLS = {"dwell": "samples", "dwell_mean": "samples, over 5 bases", "dwell_log": "log of samples"}
 MOST_TICKS = 11
 
@@ -42,13 +42,16 @@ def as_heat_maps(profiles: Profiles) -> bool:
 @drawing.picture
 def signal_plot(site: Profiles, control: Profiles | None = None) -> Figure:
     """A row of panels for the site and, on the same scales, one for the control sites."""
-    places = [site, *([control] if control else [])]
+    places = [site]
+    if control:
+        shared = {name: own for name, own in control.by_name.items() if name in site.by_name}
+        places.append(replace(control, by_name=shared))
     rows = [_panels(profiles) for profiles in places]
     draw = _heat_maps if as_heat_maps(site) else _lines
     figure, axes = draw(places, rows)
     for profiles, row, own_axes in zip(places, rows, axes, strict=True):
         for panel, axis in zip(row, own_axes, strict=True):
-            prefix = "Control: " if profiles is control else ""
+            prefix = "" if profiles is site else "control: "
             axis.set_title((prefix + panel.title).capitalize())
             _label_positions(axis, panel, profiles)
     return figure
@@ -105,7 +108,8 @@ def _lines(
                 )
             extents = [limit for other in rows for limit in other[column].extent]
             margin = 0.05 * (max(extents) - min(extents)) or 1
-            axis.set(ylim=(min(extents) - margin, max(extents) + margin), ylabel=panel.unit)
+            below = margin * (3 if panel.by_base else 1)  # Room for the bases' letters.
+            axis.set(ylim=(min(extents) - below, max(extents) + margin), ylabel=panel.unit)
     drawing.legend(figure, [(line, drawing.shortened(name)) for name, line in lines.items()])
     return figure, axes
 
