@@ -71,7 +71,8 @@ def _table(task: Task, rows: Array) -> Array:
 def _as_logits(decisions: Array) -> Array:
     """Two classes have one decision value, which is the second's log odds."""
     both = decisions if decisions.ndim == 2 else np.stack([0 * decisions, decisions], axis=1)
-    return both.astype(np.float32)
+    # scikit-learn gives columns, and safetensors would store their bytes as rows.
+    return np.ascontiguousarray(both, np.float32)
 
 
 def _history(task: Task, booster: HistGradientBoostingClassifier, rows: Array) -> list[Epoch]:
