@@ -12,6 +12,7 @@ from lamprey.errors import LampreyError
 from lamprey.model.comparisons import all_pairs, one_class_a_label
 from lamprey.report import overview
 from lamprey.report.cautions import gather
+from lamprey.report.results import Results
 from lamprey.settings.chunks import ChunkSettings
 
 AWKWARD = ("$x^{$", "<script>alert('&')</script>", "NA", "_Ψ55", "野生型")
@@ -158,7 +159,7 @@ def test_twenty_classes_and_all_their_pairs_stay_small(tmp_path, monkeypatch):
     controls = {name: made.metrics(0.53, 0.05, own) for name, own in comparisons.items()}
     page = report(made.write_results(tmp_path, scores, controls, ["new"]))
 
-    assert "Of 191 comparisons, 190 gave a strong or moderate model" in page.text("verdict")
+    assert "190 of the 191 models can tell the classes apart" in page.text("verdict")
     assert "1 no better than chance: Ile_vs_Leu" in page.text("verdict")
     assert "190 more like it" in page.text("warnings")
     assert "Ala " + "0.95 " * 6 + "0.99 " in page.text("overview")
@@ -169,6 +170,23 @@ def test_twenty_classes_and_all_their_pairs_stay_small(tmp_path, monkeypatch):
     assert len(page.plots()) == 9
     assert (tmp_path / "report.html").stat().st_size < 3e6
     assert len(table(tmp_path)) == 191 * 3
+
+
+@pytest.mark.parametrize(
+    ("aurocs", "headline", "tone"),
+    [
+        ((0.99, 0.95), "Both models tell their classes apart well.", "good"),
+        ((0.99, 0.95, 0.8), "All 3 models tell their classes apart usefully.", "good"),
+        ((0.99, 0.5), "1 of the 2 models can tell the classes apart usefully.", "caution"),
+        ((0.5, 0.51), "None of the 2 models can be relied on.", "bad"),
+    ],
+)
+def test_a_few_comparisons_are_summed_up_and_each_named(tmp_path, aurocs, headline, tone):
+    scores = {f"c{at}": made.metrics(auroc) for at, auroc in enumerate(aurocs)}
+    made.write_results(tmp_path, scores, dict.fromkeys(scores, made.metrics(0.5)))
+    summary = overview.summarise(Results.load(tmp_path))
+    assert (summary.headline, summary.tone) == (headline, tone)
+    assert [reason.partition(":")[0] for reason in summary.reasons[:-1]] == list(scores)
 
 
 def test_warnings_that_differ_only_in_names_and_numbers_are_grouped():

@@ -65,11 +65,11 @@ def picture(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
 
 
 def panels(
-    count: int, legend_rows: int = 1, height: float = PANEL_HEIGHT, left: float = LEFT
+    count: int, legend_entries: int = 1, height: float = PANEL_HEIGHT, left: float = LEFT
 ) -> tuple[Figure, list[Axes]]:
     """Panels in rows, with room for a legend below. A fixed layout is the quickest to draw."""
     rows = -(-count // COLUMNS)
-    below = BOTTOM + LEGEND_ROW * legend_rows + 0.1
+    below = BOTTOM + LEGEND_ROW * -(-legend_entries // COLUMNS) + 0.1
     total = rows * (TOP + height + BOTTOM) - BOTTOM + below
     figure = Figure(figsize=(WIDTH, total))
     grid = figure.add_gridspec(
@@ -85,10 +85,10 @@ def panels(
     return figure, [figure.add_subplot(grid[index]) for index in range(count)]
 
 
-def legend(figure: Figure, entries: Sequence[tuple[Artist, str]], columns: int = 4) -> None:
+def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
     handles = [handle for handle, _ in entries]
     # matplotlib hides a label that starts with an underscore, so the texts are set afterwards.
-    drawn = figure.legend(handles, ["-"] * len(handles), loc="lower center", ncols=columns)
+    drawn = figure.legend(handles, ["-"] * len(handles), loc="lower center", ncols=COLUMNS)
     for text, (_, name) in zip(drawn.get_texts(), entries, strict=True):
         text.set_text(name)
 

@@ -27,7 +27,7 @@ def curves_plot(metrics: Metrics, control: Metrics | None) -> Figure:
     coloured = drawing.colours(metrics.by_class)
     if len(results) > len(drawing.COLOURS):
         coloured = drawing.colours(sorted(results, key=lambda n: results[n].auroc)[:HIGHLIGHTED])
-    figure, axes = drawing.panels(3, legend_rows=1 + (4 < len(results) <= len(drawing.COLOURS)))
+    figure, axes = drawing.panels(3, legend_entries=len(coloured) + (len(coloured) < len(results)))
     for axis, (title, x, y) in zip(axes, AXES, strict=True):
         axis.set(title=title, xlabel=x, ylabel=y, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
         axis.set(xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))

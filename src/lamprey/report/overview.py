@@ -39,12 +39,20 @@ def summarise(results: Results) -> Summary:
     if len(comparisons) == 1:
         verdict = comparisons[0].verdict
         return Summary(verdict.headline, verdict.reasons, verdict.tone)
-    usable = sum(own.verdict.is_usable for own in comparisons)
-    headline = f"Of {len(comparisons)} comparisons, {usable} gave a strong or moderate model."
     tones = {own.verdict.tone for own in comparisons}
     tone = tones.pop() if len(tones) == 1 else "caution"
     reasons = map(_line, comparisons) if len(comparisons) <= MOST_PLOTTED else _tally(comparisons)
-    return Summary(headline, (*reasons, _controls(comparisons)), tone)
+    return Summary(_headline(comparisons), (*reasons, _controls(comparisons)), tone)
+
+
+def _headline(comparisons: Sequence[Comparison]) -> str:
+    count, usable = len(comparisons), sum(own.verdict.is_usable for own in comparisons)
+    if not usable:
+        return f"None of the {count} models can be relied on."
+    if usable < count:
+        return f"{usable} of the {count} models can tell the classes apart usefully."
+    well = "well" if {own.verdict.word for own in comparisons} == {"strong"} else "usefully"
+    return f"{'Both' if count == 2 else f'All {count}'} models tell their classes apart {well}."
 
 
 def _line(own: Comparison) -> str:
@@ -63,6 +71,11 @@ def _controls(comparisons: Sequence[Comparison]) -> str:
         return (
             "None was checked at control sites, so they may be telling sequencing runs apart "
             "rather than chemistry. Set control_sites to find out."
+        )
+    if found["at_chance"] == len(comparisons):
+        return (
+            "At the control sites, where the classes should not differ, every score is near "
+            "chance (0.5), which points to the site itself."
         )
     counts = {
         "near chance": found["at_chance"],
@@ -91,7 +104,7 @@ def _of_predictions(results: Results) -> Summary:
 
 
 def plotted(results: Results, asked: Sequence[str]) -> list[Comparison]:
-    """Those asked for; or those with the most classes, and then the best and worst in turn."""
+    """Those asked for; all of a few; or those with the most classes, and then the best and worst in turn."""
     for name in set(asked) - set(results.comparisons):
         raise LampreyError(
             f"{results.folder}: no comparison is named {name}; choose from "
@@ -99,6 +112,8 @@ def plotted(results: Results, asked: Sequence[str]) -> list[Comparison]:
         )
     if asked:
         return [results.comparisons[name] for name in dict.fromkeys(asked)]
+    if len(results.comparisons) <= MOST_PLOTTED:
+        return list(results.comparisons.values())
     ranked = sorted(results.comparisons.values(), key=lambda c: (c.verdict.rank, c.metrics.auroc))
     in_turn = [ranked[i // 2 if i % 2 else -1 - i // 2] for i in range(len(ranked))]
     return sorted(in_turn, key=lambda own: -len(own.metrics.classes))[:MOST_PLOTTED]

@@ -79,9 +79,9 @@ def _panels(profiles: Profiles) -> list[Panel]:
 
 
 def _grid(
-    rows: Sequence[list[Panel]], legend_rows: int, height: float, left: float
+    rows: Sequence[list[Panel]], legend_entries: int, height: float, left: float
 ) -> tuple[Figure, list[list[Axes]]]:
-    figure, axes = drawing.panels(len(rows) * drawing.COLUMNS, legend_rows, height, left)
+    figure, axes = drawing.panels(len(rows) * drawing.COLUMNS, legend_entries, height, left)
     grid = [axes[start:][: drawing.COLUMNS] for start in range(0, len(axes), drawing.COLUMNS)]
     for row, own in zip(rows, grid, strict=True):
         for unused in own[len(row) :]:
@@ -93,7 +93,7 @@ def _lines(
     places: Sequence[Profiles], rows: Sequence[list[Panel]]
 ) -> tuple[Figure, list[list[Axes]]]:
     colours = drawing.colours(places[0].by_name)
-    figure, axes = _grid(rows, -(-len(colours) // 4), drawing.PANEL_HEIGHT, drawing.LEFT)
+    figure, axes = _grid(rows, len(colours), drawing.PANEL_HEIGHT, drawing.LEFT)
     lines = {}
     for profiles, row, own_axes in zip(places, rows, axes, strict=True):
         for column, (panel, axis) in enumerate(zip(row, own_axes, strict=True)):
@@ -119,7 +119,8 @@ def _heat_maps(
 ) -> tuple[Figure, list[list[Axes]]]:
     names = [drawing.shortened(name) for name in places[0].by_name]
     left = 0.3 + 0.08 * max(map(len, names))
-    figure, axes = _grid(rows, 2, 0.15 * len(names), left)
+    # The colour bars take the room of two rows of legend.
+    figure, axes = _grid(rows, 2 * drawing.COLUMNS, 0.15 * len(names), left)
     for column, panels in enumerate(zip(*rows, strict=True)):
         reach = max(np.abs(panel.centred().values).max() for panel in panels) or 1
         for profiles, panel, own_axes in zip(places, panels, axes, strict=True):

@@ -123,7 +123,7 @@ def _reaches(auroc: float, share: float, metrics: Metrics) -> bool:
 
 def _score_reason(metrics: Metrics) -> str:
     return (
-        f"On {counted(metrics.reads, 'test read')} that it never saw, its AUROC is "
+        f"On test data that it never saw ({counted(metrics.reads, 'read')}), its AUROC is "
         f"{auroc_text(metrics)}, where 0.5 is chance and 1 is perfect. It picks the right class "
         f"{metrics.balanced_accuracy:.0%} of the time; guessing would give "
         f"{1 / len(metrics.classes):.0%}."
@@ -151,7 +151,7 @@ def _control_reason(found: Control, control: Metrics | None) -> str:
     meaning = {
         "at_chance": "That is near chance and clearly lower, which points to the site itself.",
         "above_chance": "That is well below the model but above chance, so the sample or the "
-        "flow cell adds to the score. Expect somewhat less on a new run.",
+        "flow cell may add to the score. Expect somewhat less on a new run.",
         "as_good": "That is much of the model's score, so the samples or flow cells differ "
         "away from the site too. Test on a further run of each class, or on classes that "
         "share a flow cell.",
