@@ -46,6 +46,4 @@ include: "workflow/rules/targets.smk"
 rule all:
     default_target: True
     input:
-        out.report,
-        for_comparisons(out.model),
-        for_predicted(prediction_files),
+        results_through("report"),

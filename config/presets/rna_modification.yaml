@@ -7,6 +7,6 @@ sites: {motif: DRACH, offset: 2}
 comparisons:
   modification: [unmodified, modified]
 
-# The code in MM tags and bedMethyl: a for m6A, m for m5C, 17802 for pseudouridine, 17596 for inosine.
+# The code in MM tags and bedMethyl: a is m6A, m is m5C, 17802 pseudouridine and 17596 inosine.
 tagging:
   mod_codes: {modified: a}

@@ -1,27 +1,48 @@
 # A named target for each stage: `snakemake all_prepare` prepares every sample, and stops.
+#
+# A target names the results of the earlier stages too. Snakemake deletes the output of a job that
+# fails, and would otherwise take the older results that follow it for current ones.
 
-writes_pod5 = plan.config.filter.write_pod5
+stage_filter = plan.config.filter
+filtered = jobs.each_shard(out.filtered, jobs.labelled) if stage_filter.write_pod5 else []
+sharded = [name for name in jobs.samples if len(jobs.shards(name)) > 1]
 
-STAGES = {
+
+def model_stages(place):
+    return {
+        "prepare": jobs.each_shard(place.prepared, jobs.labelled),
+        "merge": [place.corpus] if plan.trains else [],
+        "train": for_comparisons(for_arms(place.arm)),
+        "select": for_comparisons(place.selection),
+        "calibrate": for_comparisons(place.calibration),
+        "evaluate": for_comparisons(place.metrics),
+    }
+
+
+stages = {
     "check": expand(out.check, sample=jobs.samples),
     "levels": [out.levels] if plan.has_levels else [],
-    "bam_filter": jobs.each_shard(out.filtered, jobs.labelled) if writes_pod5 else [],
-    "prepare": jobs.each_shard(out.prepared, jobs.labelled),
-    "merge": [out.corpus] if plan.trains else [],
-    "train": for_comparisons(for_arms(out.arm)),
-    "select": for_comparisons(out.selection),
-    "calibrate": for_comparisons(out.calibration),
-    "evaluate": for_comparisons(out.metrics),
+    "shard": expand(out.shards, sample=sharded),
+    "bam_filter": filtered,
+    **model_stages(out),
     "export": for_comparisons(out.model),
-    "control": for_comparisons(out.control.metrics) if plan.has_control else [],
-    "predict": for_predicted(prediction_files),
+    "predict": jobs.each_shard(out.calls, jobs.predicted) + for_predicted(prediction_files),
+    "control": sum(model_stages(out.control).values(), []) if plan.has_control else [],
     "report": [out.report],
 }
 
-for stage, files in STAGES.items():
+
+def results_through(last):
+    names = list(stages)[: list(stages).index(last) + 1]
+    if stage_filter.temporary and last != "bam_filter" and "bam_filter" in names:
+        names.remove("bam_filter")
+    return [path for name in names for path in stages[name]]
+
+
+for stage in stages:
 
     rule:
         name:
             f"all_{stage}"
         input:
-            files,
+            results_through(stage),

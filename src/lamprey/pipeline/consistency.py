@@ -1,5 +1,7 @@
 """Mistakes that no single setting shows, found before any job is queued."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from lamprey.errors import LampreyError
@@ -9,12 +11,19 @@ if TYPE_CHECKING:
     from lamprey.pipeline.plan import Plan
 
 
+@contextmanager
+def _within(place: str) -> Iterator[None]:
+    try:
+        yield
+    except LampreyError as error:
+        raise LampreyError(f"{place}: {error}") from None
+
+
 def check_training(plan: "Plan", source: str) -> None:
     _check_sites(plan, source)
-    try:
+    with _within(f"{source}: chunks"):
         plan.config.chunks.check_inputs(plan.has_levels)
-    except LampreyError as error:
-        raise LampreyError(f"{source}: chunks: {error}") from None
+    _check_pins(plan, source)
     _check_views(plan, source)
     _check_class_names(plan, source)
 
@@ -31,6 +40,15 @@ def _check_sites(plan: "Plan", source: str) -> None:
         raise LampreyError(f"{source}: control_sites is empty; give a motif, or leave the key out")
     if config.control_sites == config.sites:
         raise LampreyError(f"{source}: control_sites equals sites; choose a site far from those")
+
+
+def _check_pins(plan: "Plan", source: str) -> None:
+    if any(plan.pins.by_split):
+        # It needs numpy, which is slow to import.
+        from lamprey.corpus.split import Splitting
+
+        with _within(f"{source}: split, with the split column of {plan.config.samples}"):
+            Splitting(plan.config.split, plan.pins, plan.config.seed)
 
 
 def _check_views(plan: "Plan", source: str) -> None:

@@ -16,7 +16,6 @@ from lamprey.settings.base import Settings
 from lamprey.settings.chunks import Anchoring, ChunkSettings
 from lamprey.settings.reads import Accounting, Filter, Sites
 from lamprey.settings.simulation import Simulation
-from lamprey.settings.split import SPLITS
 from lamprey.settings.training import Arm
 
 Part = TypeVar("Part", bound=Settings)
@@ -72,7 +71,8 @@ class Jobs:
         config, sample = self._config, self.samples[job.sample]
         sites = self._sites(sample)
         if sample not in self.plan.labelled:
-            sites = sites.model_copy(update=self._site_choice(sample).model_dump(include=_LISTS))
+            choice = self._site_choice(sample)
+            sites = sites.model_copy(update={"bed": choice.bed, "anchors": choice.anchors})
         return Call(
             sample.files(config.reading.skip_bad_files),
             sites,
@@ -112,13 +112,7 @@ class Jobs:
         return self._prepare(job, self._config.control_sites, self._reads(job))
 
     def merge(self, _: Wildcards) -> Call:
-        pins = {
-            f"{split}_sample": [
-                sample.name for sample in self.plan.labelled if sample.split == split
-            ]
-            for split in SPLITS
-        }
-        return Call(self._config.split, **pins, seed=str(self._config.seed))
+        return Call(self._config.split, self.plan.pins, seed=str(self._config.seed))
 
     def train(self, job: Wildcards) -> Call:
         return Call(self.arms[job.arm], classes=self._classes(job), seed=str(self._config.seed))
@@ -227,6 +221,3 @@ class Jobs:
             run=sample.run,
             shard=self.is_sharded(job) or None,
         )
-
-
-_LISTS = {"bed", "anchors"}

@@ -23,6 +23,7 @@ from lamprey.reads.per_read import read_labels
 from lamprey.settings.base import Settings, nearest, shortest
 from lamprey.settings.chunks import Anchoring
 from lamprey.settings.reads import Sites
+from lamprey.settings.split import SPLITS, Pins
 from lamprey.settings.training import Arm
 from lamprey.storage import Document
 
@@ -63,6 +64,11 @@ class Plan(Document):
     @property
     def has_control(self) -> bool:
         return self.trains and self.config.control_sites is not None
+
+    @property
+    def pins(self) -> Pins:
+        pinned = {split: [s.name for s in self.labelled if s.split == split] for split in SPLITS}
+        return Pins.model_validate({f"{split}_sample": own for split, own in pinned.items()})
 
     def shard_count(self, sample: Sample) -> int:
         return self.config.sample_shards.get(sample.name, self.config.shards)

@@ -1,0 +1,48 @@
+"""A real Slurm of one node, on the loopback interface."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+SCRIPT = Path(__file__).with_name("one-node-slurm")
+
+
+def why_no_slurm():
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin"])
+    for program in ("sbatch", "slurmctld", "slurmd", "munged"):
+        if not shutil.which(program, path=path):
+            return f"{program} is not installed (Debian: slurmctld slurmd slurm-client munge)"
+    return None
+
+
+class Slurm:
+    def __init__(self, folder):
+        self._folder = folder
+        self.variables = {
+            "SLURM_CONF": str(folder / "slurm.conf"),
+            "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}",
+        }
+
+    def call(self, client, *words):
+        command = [self._folder / "bin" / client, *words]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    def jobs(self):
+        """Every job so far, oldest first. Snakemake puts the rule and wildcards in the comment."""
+        keys = ("id", "state", "partition", "memory", "minutes", "cpus", "comment")
+        lines = self.call("squeue", "-h", "-t", "all", "-S", "i", "-o", "%i %T %P %m %l %C %k")
+        return [dict(zip(keys, line.split(), strict=True)) for line in lines.splitlines()]
+
+
+@contextmanager
+def one_node_slurm():
+    # pytest's folders are too long for Unix sockets.
+    with tempfile.TemporaryDirectory(prefix="slurm-") as folder:
+        subprocess.run([SCRIPT, "start", folder], check=True, stdout=subprocess.DEVNULL)
+        try:
+            yield Slurm(Path(folder))
+        finally:
+            subprocess.run([SCRIPT, "stop", folder], check=True)

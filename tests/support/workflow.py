@@ -1,0 +1,80 @@
+"""A project folder, and Snakemake run on it as a user would."""
+
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+ROOT = Path(__file__).parents[2]
+SCRIPTS = Path(sys.executable).parent
+SITES = {"motif": "CCAGGC", "offset": 2}
+
+
+def write_project(folder, rows, **settings):
+    """Each row is a sample's name, label, POD5 and BAM. Returns the config's path."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lines = ["\t".join(map(str, row)) for row in [("sample", "label", "pod5", "bam"), *rows]]
+    (folder / "samples.tsv").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    text = yaml.safe_dump({"samples": "samples.tsv"} | settings, sort_keys=False)
+    (folder / "config.yaml").write_text(text, encoding="utf-8")
+    return folder / "config.yaml"
+
+
+def inactive_environment(**variables):
+    """This process's environment, as if its virtual environment had never been activated."""
+    folders = [part for part in os.environ["PATH"].split(os.pathsep) if Path(part) != SCRIPTS]
+    return os.environ | {"PATH": os.pathsep.join(folders)} | variables
+
+
+@dataclass
+class Outcome:
+    code: int
+    text: str
+
+    @property
+    def jobs(self):
+        """Each job's rule and wildcards, as `train comparison=all, arm=trees`, with its fields."""
+        found = {}
+        for rule, body in re.findall(r"^(?:local)?rule (\w+):\n((?:    .*\n)+)", self.text, re.M):
+            fields = dict(line.strip().split(": ", 1) for line in body.splitlines())
+            found[f"{rule} {fields.get('wildcards', '')}".strip()] = fields
+        return {job: fields for job, fields in found.items() if not re.match(r"all(_|$)", job)}
+
+    @property
+    def rules(self):
+        return Counter(job.split()[0] for job in self.jobs)
+
+    @property
+    def commands(self):
+        return re.findall(r"^Shell command: (lamprey .*)", self.text, re.M)
+
+    def resources(self, job):
+        return dict(item.split("=", 1) for item in self.jobs[job]["resources"].split(", "))
+
+
+def run(words, cwd=ROOT, succeeds=True, **variables):
+    """`succeeds` may be None, for either ending."""
+    done = subprocess.run(
+        [str(SCRIPTS / words[0]), *map(str, words[1:])],
+        cwd=cwd,
+        env=inactive_environment(**variables),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert succeeds in (None, done.returncode == 0), done.stdout[-6000:]
+    return Outcome(done.returncode, done.stdout)
+
+
+def snakemake_words(config, *words):
+    """For use from the repository's root, which it leaves untouched."""
+    return ["snakemake", *words, "--configfile", config, "--directory", config.parent]
+
+
+def snakemake(config, *words, **options):
+    return run(snakemake_words(config, *words), **options)

@@ -1,0 +1,147 @@
+"""What Snakemake makes of the workflow before any data exists."""
+
+import re
+import shlex
+
+import pulp
+import pytest
+
+from lamprey.cli import load_command
+from lamprey.errors import LampreyError
+from lamprey.flags import command_parser, parse
+from lamprey.pipeline.bundle import PRESETS
+from lamprey.pipeline.plan import make_plan
+from support.commands import lamprey
+from support.workflow import ROOT, SITES, run, snakemake, write_project
+
+ROWS = [(name, name, f"{name}.pod5", f"{name}.bam") for name in ("wt", "mut")]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    words = ["snakemake", "-n", "--profile", "slurm", "--directory", folder]
+    return folder, run(words, PYTHONPROFILEIMPORTTIME="1")
+
+
+def test_a_dry_run_of_the_demo_shows_every_job_and_writes_no_result(demo):
+    folder, outcome = demo
+    assert outcome.rules["check"] == 7 and outcome.rules["gather"] == 1
+    assert outcome.rules["train"] == outcome.rules["control_train"] > 2
+    for job, fields in outcome.jobs.items():
+        assert "reason" in fields and "TBD" not in fields["resources"]
+        assert job == "checks_passed" or {"log", "benchmark"} <= fields.keys()
+    assert len(outcome.commands) == len(outcome.jobs) - 1
+    assert {path.name for path in folder.iterdir()} == {".snakemake", "config"}
+
+
+def test_a_dry_run_imports_nothing_that_reads_or_trains(demo):
+    imported = set(re.findall(r"^import time:.*\| +(\S+)$", demo[1].text, re.M))
+    assert "lamprey.pipeline.plan" in imported
+    assert not imported & {"torch", "pod5", "pysam", "onnxruntime", "sklearn", "lamprey._native"}
+
+
+def test_each_printed_command_can_be_pasted(demo):
+    for line in demo[1].commands:
+        _, name, *words, redirect, _ = shlex.split(line)
+        options = load_command(name).Options
+        assert parse(command_parser(name, name, options, name), options, words) and redirect == "&>"
+
+
+def test_with_no_site_settings_slurm_trains_on_the_cpu_of_the_default_partition(demo):
+    outcome = demo[1]
+    asked = outcome.resources("train comparison=charging, arm=cnn")
+    assert asked["device"] == "cpu" and int(asked["mem_mb"]) > 0 and int(asked["runtime"]) > 0
+    assert not {"gpu", "slurm_partition", "slurm_account"} & asked.keys()
+
+
+def test_only_a_network_asks_for_a_gpu(tmp_path):
+    cluster = {"account": "lab", "partition": "short", "gpu_partition": "fast", "gpus": 2}
+    config = write_project(tmp_path, ROWS, sites=SITES, cluster=cluster, arms=["trees", "cnn"])
+    outcome = snakemake(config, "-n", "--profile", "slurm")
+    assert "warning: mut.pod5, mut.bam, wt.pod5, wt.bam: not found" in outcome.text
+    network = "train comparison=all, arm=cnn"
+    wanted = {"gpu": "2", "device": "cuda", "ranks": "2", "slurm_partition": "fast"}
+    assert wanted.items() <= outcome.resources(network).items()
+    assert [job for job in outcome.jobs if "gpu" in outcome.resources(job)] == [network]
+    for job in ("train comparison=all, arm=trees", "merge"):
+        wanted = {"slurm_partition": "short", "slurm_account": "lab"}
+        assert wanted.items() <= outcome.resources(job).items()
+
+
+def test_a_site_profile_keeps_its_partition(tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/config.yaml").write_text("default-resources: {slurm_partition: theirs}")
+    config = write_project(tmp_path, ROWS, sites=SITES)
+    outcome = snakemake(config, "-n", "--profile", "slurm", "--profile", tmp_path / "site")
+    assert outcome.resources("merge")["slurm_partition"] == "theirs"
+
+
+@pytest.mark.slow
+def test_all_pairs_of_twenty_labels(tmp_path):
+    rows = [(f"s{n}", f"aa{n // 2}", f"{n}.pod5", f"{n}.bam") for n in range(40)]
+    config = write_project(
+        tmp_path, rows, sites=SITES, comparisons="all_pairs", arms=["trees", "cnn"]
+    )
+    rules = snakemake(config, "-n").rules
+    assert (rules["prepare"], rules["merge"], rules["train"], rules["export"]) == (40, 1, 380, 190)
+
+
+def test_a_bad_config_stops_with_one_line(tmp_path):
+    config = write_project(tmp_path, ROWS, sites=SITES, train={"epoch": 5})
+    text = snakemake(config, "-n", succeeds=False).text
+    assert f"error: {config}: train.epoch: unknown key; did you mean epochs?" in text
+    assert "Traceback" not in text
+
+
+def test_a_real_run_stops_at_once_for_a_missing_file(tmp_path):
+    outcome = snakemake(write_project(tmp_path, ROWS, sites=SITES), "--cores=1", succeeds=False)
+    assert "error: mut.pod5, mut.bam, wt.pod5, wt.bam: not found" in outcome.text
+    assert "Traceback" not in outcome.text and not (tmp_path / "results").exists()
+
+
+def test_the_docs_show_the_current_rule_graph(tmp_path):
+    dot = run(["snakemake", "--rulegraph", "--directory", tmp_path]).text
+    names = dict(re.findall(r'(\d+)\[label = "(\w+)"', dot))
+    edges = {(names[a], names[b]) for a, b in re.findall(r"(\d+) -> (\d+)", dot)}
+    picture = (ROOT / "docs" / "rulegraph.svg").read_text()
+    assert set(re.findall(r">(\w+)</text>", picture)) == set(names.values())
+    assert {("check", "bam_filter"), ("levels", "prepare"), ("export", "predict")} <= edges
+
+
+def test_the_ilp_solver_solves():
+    problem = pulp.LpProblem("cores", pulp.LpMaximize)
+    runs = [problem.add_variable(f"job{n}", cat="Binary") for n in range(3)]
+    problem += 5 * runs[0] + 3 * runs[1] + 3 * runs[2]
+    problem += 3 * runs[0] + 2 * runs[1] + 2 * runs[2] <= 4
+    problem.solve(pulp.getSolver("PULP_CBC_CMD", msg=False))
+    assert [job.value() for job in runs] == [0, 1, 1]
+
+
+def test_a_new_project_holds_the_demo_and_runs_in_place(tmp_path, demo):
+    lamprey("init", tmp_path)
+    outcome = run(["snakemake", "-n", "--profile", "slurm"], cwd=tmp_path)
+    assert outcome.jobs.keys() == demo[1].jobs.keys()
+    assert outcome.jobs["merge"]["output"] == "results/corpus"
+    with pytest.raises(LampreyError, match=r"config\.yaml: exists already"):
+        lamprey("init", tmp_path, "--preset", "blank")
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_a_project_from_a_preset_spells_it_out(tmp_path, preset):
+    lamprey("init", tmp_path, "--preset", preset)
+    labels = ("uncharged", "canonical", "5mC", "unmodified", "modified")
+    with (tmp_path / "samples.tsv").open("a") as sheet:
+        sheet.writelines(f"{label}\t{label}\ta.pod5\ta.bam\n" for label in labels)
+    (tmp_path / "short.yaml").write_text(f"samples: samples.tsv\npreset: {preset}")
+    written, short = (make_plan([tmp_path / name]) for name in ("config.yaml", "short.yaml"))
+    assert written.config.model_copy(update={"preset": preset}) == short.config
+
+
+def test_lamprey_run_works_from_anywhere_on_a_config_that_snakemake_cannot_read(tmp_path):
+    config = write_project(tmp_path / "my project", ROWS, sites=SITES)
+    config.write_text(config.read_text(), encoding="utf-16")
+    words = ["lamprey", "run", "my project/config.yaml", "all_merge", "-n", "--profile", "slurm"]
+    outcome = run([*words, "--config", "shards=2"], cwd=tmp_path)
+    assert (outcome.rules["prepare"], outcome.rules["train"]) == (4, 0)
+    assert [path.name for path in tmp_path.iterdir()] == ["my project"]
