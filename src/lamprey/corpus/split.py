@@ -178,7 +178,7 @@ class Splitting:
         """Every label needs every split, unless pins alone keep it out and two others remain."""
         total = len(label.names)
         counts = count_by_label(label.codes, split, total)
-        is_complete = counts.all(axis=1)
+        is_complete = counts.min(axis=1) > 0
         has_free_rows = np.bincount(label.codes[pinned == FREE], minlength=total) > 0
         warnings = []
         for code in np.flatnonzero(~is_complete):

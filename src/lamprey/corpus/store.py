@@ -93,14 +93,14 @@ class TensorCorpus:
         """Tells corpora apart by settings, by every row's description, and by some rows' data."""
         digest = hashlib.sha256(self.spec.model_dump_json().encode())
         for column in ("parent_key", "position"):
-            digest.update(self.table.numbers(column))
+            digest.update(self.table.numbers(column).data)
         for column in sorted({"label", "split"} & set(self.table.columns)):
             codes, names = self.table.codes(column)
-            digest.update(codes)
+            digest.update(codes.data)
             digest.update(repr(names).encode())
         rows = np.arange(0, len(self), 1 + len(self) // DIGEST_ROWS)
         for _, array in self.chunks.take(rows).arrays():
-            digest.update(array)
+            digest.update(array.data)
         return digest.hexdigest()[:32]
 
 

@@ -67,7 +67,7 @@ class TableWriter:
 
     def __exit__(self, failure: object, *_: object) -> None:
         with self._writer:
-            if not failure and sum(map(len, self._pending)):
+            if not failure and any(len(table) for table in self._pending):
                 self._write_group(pa.concat_tables(self._pending))
 
     def append(self, table: pa.Table) -> None:
