@@ -3,17 +3,19 @@
 import codecs
 import csv
 import gzip
-import io
 import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import eq
 from pathlib import Path
 
 from lamprey.errors import LampreyError
 
 DELIMITERS = "\t,;|"
 LINES_ABOVE_HEADER = 50
+_END = "\N{END OF TEXT}"
 
 
 @dataclass(frozen=True)
@@ -82,27 +84,45 @@ def read_table(path: Path, *required: str | tuple[str, ...]) -> Iterator[Row]:
         row = Row(path, line, dict(zip(header, cells, strict=False)))
         if any(cells[len(header) :]):
             raise row.error("more cells than the header has; put quotes round a cell's separators")
-        if any(cells) and [_column_name(cell) for cell in cells] != header:
+        # Tables that were joined repeat their header.
+        is_header = len(cells) > 1 and all(map(eq, map(_column_name, cells), header))
+        if any(cells) and not is_header:
             yield row
 
 
 def _records(
     path: Path, lines: list[str], start: int, delimiter: str
 ) -> Iterator[tuple[int, list[str]]]:
-    body = ("" if line.lstrip(' "').startswith("#") else line for line in lines[start:])
-    reader = csv.reader(io.StringIO("\n".join(body)), delimiter=delimiter, skipinitialspace=True)
+    body = ("" if _is_comment(line) else line for line in lines[start:])
+    # An unclosed quote would swallow the rows after it, and this last one too.
+    ended = (line + "\n" for line in chain(body, [_END]))
+    reader = csv.reader(ended, delimiter=delimiter, skipinitialspace=True)
+    line = start + 1
     try:
         for cells in reader:
-            yield start + reader.line_num, [_clean(cell) for cell in cells]
-    except csv.Error as error:
-        raise LampreyError(f"{path}: not a table ({error}); check its quotes") from None
+            if cells == [_END]:
+                return
+            if reader.line_num > len(lines) - start:
+                break
+            yield line, [_clean(cell) for cell in cells]
+            line = start + reader.line_num + 1
+    except csv.Error:
+        # The cell has outgrown the module's limit.
+        pass
+    raise LampreyError(f"{path}, line {line}: a quote is never closed; close or remove it")
+
+
+def _is_comment(line: str) -> bool:
+    return line.lstrip(' "').startswith("#")
 
 
 def _find_header(
     path: Path, lines: list[str], required: Sequence[tuple[str, ...]]
 ) -> tuple[int, str, list[str]]:
     nearest: list[str] = []
-    for number, line in enumerate(lines[:LINES_ABOVE_HEADER]):
+    # A header may start with #, but so may a comment that lists the columns.
+    first_lines = sorted(enumerate(lines[:LINES_ABOVE_HEADER]), key=lambda n: _is_comment(n[1]))
+    for number, line in first_lines:
         for delimiter in DELIMITERS:
             cells = next(
                 csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), []

@@ -2,10 +2,14 @@
 //!
 //! Everything here runs 5' to 3' on the read's own strand.
 
+use std::ops::Range;
+
 use noodles_sam::alignment::record::cigar::{Op, op::Kind};
 use serde::{Deserialize, Serialize};
 
 use crate::bases::UNKNOWN;
+
+const FEWEST_TO_JUDGE: usize = 20;
 
 /// How the basecall differs from the anchoring sequence at a base.
 pub mod edit {
@@ -35,25 +39,27 @@ pub struct Basecall<'a> {
 }
 
 impl Track {
-    /// `partners` holds, for each of `bases`, the index of the called base aligned to it.
-    /// At least one has a partner.
-    pub fn new(bases: Vec<u8>, partners: &[Option<u32>], call: &Basecall) -> Self {
-        let quality = |partner: &Option<u32>| call.qualities.get((*partner)? as usize).copied();
-        let edit = |(&base, partner): (&u8, &Option<u32>)| match partner {
-            None => edit::DELETION,
-            Some(at) if base != UNKNOWN && call.bases[*at as usize] != base => edit::MISMATCH,
-            Some(_) => 0,
-        };
-        let mut steps = project(partners, call.bounds);
-        for i in (1..steps.len()).rev() {
-            steps[i] -= steps[i - 1];
+    /// `matches` pairs at least one of `bases` with a called base.
+    pub fn new(bases: Vec<u8>, matches: &Matches, call: &Basecall) -> Self {
+        let (mut qualities, mut edits) = (vec![0; bases.len()], vec![edit::DELETION; bases.len()]);
+        for block in &matches.blocks {
+            qualities[block.anchoring()].copy_from_slice(&call.qualities[block.called()]);
+            let pairs = bases[block.anchoring()].iter().zip(&call.bases[block.called()]);
+            for (edit, (&base, &called)) in edits[block.anchoring()].iter_mut().zip(pairs) {
+                *edit = u8::from((base != UNKNOWN) & (base != called)) * edit::MISMATCH;
+            }
         }
-        Self {
-            qualities: partners.iter().map(|partner| quality(partner).unwrap_or(0)).collect(),
-            edits: bases.iter().zip(partners).map(edit).collect(),
-            bases,
-            steps,
-        }
+        let bounds = matches.project(call.bounds);
+        let mut steps = vec![bounds[0]];
+        steps.extend(bounds.windows(2).map(|ends| ends[1] - ends[0]));
+        Self { bases, qualities, edits, steps }
+    }
+
+    /// Whether the basecall differs at most of its aligned bases, as no aligner would leave it.
+    pub fn is_unrelated(&self) -> bool {
+        let count = |kind: u8| memchr::memchr_iter(kind, &self.edits).count();
+        let aligned = self.edits.len() - count(edit::DELETION);
+        aligned >= FEWEST_TO_JUDGE && 2 * count(edit::MISMATCH) > aligned
     }
 
     /// Base i owns samples `bounds[i]..bounds[i + 1]`.
@@ -67,36 +73,76 @@ impl Track {
     }
 }
 
-/// For each reference base outside introns, the index in SEQ of the base aligned to it.
-pub fn partners(cigar: &[Op]) -> Vec<Option<u32>> {
-    let (mut partners, mut next) = (Vec::new(), 0);
-    for op in cigar {
-        let (kind, length) = (op.kind(), op.len() as u32);
-        if kind == Kind::Deletion {
-            partners.resize(partners.len() + op.len(), None);
-        } else if kind.consumes_read() {
-            if kind.consumes_reference() {
-                partners.extend((next..next + length).map(Some));
-            }
-            next += length;
-        }
-    }
-    partners
+/// Which called bases are aligned to which bases of the anchoring sequence.
+pub struct Matches {
+    blocks: Vec<Block>,
+    /// The anchoring sequence's length, which leaves introns out.
+    pub length: usize,
 }
 
-/// Aligned bases start where their partners do. A base shares its samples evenly with the deleted
-/// bases after it, and keeps those of bases inserted after it.
-fn project(partners: &[Option<u32>], call: &[u32]) -> Vec<u32> {
-    let mut bounds: Vec<u32> = Vec::with_capacity(partners.len() + 1);
-    let mut end = 0;
-    for (i, partner) in partners.iter().enumerate() {
-        if let Some(at) = partner {
-            extend_to(&mut bounds, i, call[*at as usize]);
-            end = call[*at as usize + 1];
-        }
+/// Bases that are aligned without a gap, by their first index in each sequence.
+struct Block {
+    anchoring: usize,
+    called: usize,
+    length: usize,
+}
+
+impl Block {
+    fn anchoring(&self) -> Range<usize> {
+        self.anchoring..self.anchoring + self.length
     }
-    extend_to(&mut bounds, partners.len(), end);
-    bounds
+
+    fn called(&self) -> Range<usize> {
+        self.called..self.called + self.length
+    }
+}
+
+impl Matches {
+    pub fn of(cigar: &[Op]) -> Self {
+        let (mut blocks, mut anchoring, mut called) = (Vec::with_capacity(cigar.len()), 0, 0);
+        for op in cigar.iter().filter(|op| op.kind() != Kind::Skip && !op.is_empty()) {
+            let (kind, length) = (op.kind(), op.len());
+            if kind.consumes_read() && kind.consumes_reference() {
+                blocks.push(Block { anchoring, called, length });
+            }
+            anchoring += if kind.consumes_reference() { length } else { 0 };
+            called += if kind.consumes_read() { length } else { 0 };
+        }
+        Self { blocks, length: anchoring }
+    }
+
+    /// A read anchored on itself.
+    pub fn identical(length: usize) -> Self {
+        Self { blocks: vec![Block { anchoring: 0, called: 0, length }], length }
+    }
+
+    /// The called base that is aligned to this anchoring one.
+    pub fn called(&self, anchoring: usize) -> Option<usize> {
+        let next = self.blocks.partition_point(|block| block.anchoring().end <= anchoring);
+        let block = self.blocks.get(next)?;
+        Some(block.called + anchoring.checked_sub(block.anchoring)?)
+    }
+
+    /// The anchoring base that is aligned to this called one.
+    pub fn anchoring(&self, called: usize) -> Option<usize> {
+        let next = self.blocks.partition_point(|block| block.called().end <= called);
+        let block = self.blocks.get(next)?;
+        Some(block.anchoring + called.checked_sub(block.called)?)
+    }
+
+    /// Aligned bases start where their partners do. A base shares its samples evenly with the
+    /// deleted bases after it, and keeps those of bases inserted after it.
+    fn project(&self, call: &[u32]) -> Vec<u32> {
+        let mut bounds: Vec<u32> = Vec::with_capacity(self.length + 1);
+        let mut end = 0;
+        for block in &self.blocks {
+            extend_to(&mut bounds, block.anchoring, call[block.called]);
+            bounds.extend(&call[block.called()][1..]);
+            end = call[block.called().end];
+        }
+        extend_to(&mut bounds, self.length, end);
+        bounds
+    }
 }
 
 /// Sets `bounds[index]`, interpolating those between it and the last one set.
@@ -119,7 +165,7 @@ pub mod tests {
     #[test]
     fn insertions_join_the_base_before_and_deletions_share_its_samples() {
         let call = [0, 10, 20, 50, 60, 90, 100];
-        let bounds = project(&partners(&cigar("1S1M1I1M2D1M5N1M")), &call);
+        let bounds = Matches::of(&cigar("1S1M1I1M2D1M5N1M")).project(&call);
         assert_eq!(bounds, [10, 50, 53, 56, 60, 90, 100]);
     }
 
@@ -135,11 +181,14 @@ pub mod tests {
             let bases = count(&cigar, Kind::consumes_read);
             let mut call: Vec<u32> = (0..=bases).map(|_| rng.u32(..)).collect();
             call.sort_unstable();
-            let partners = partners(&cigar);
-            let bounds = project(&partners, &call);
-            assert_eq!(bounds.len(), partners.len() + 1);
+            let matches = Matches::of(&cigar);
+            let bounds = matches.project(&call);
+            for (base, at) in (0..bases).filter_map(|at| Some((matches.anchoring(at)?, at))) {
+                assert_eq!((matches.called(base), bounds[base]), (Some(at), call[at]));
+            }
+            assert_eq!(bounds.len(), matches.length + 1);
             assert!(bounds.is_sorted());
-            assert!(bounds[0] >= call[0] && bounds[partners.len()] <= call[bases]);
+            assert!(bounds[0] >= call[0] && bounds[matches.length] <= call[bases]);
         }
     }
 }

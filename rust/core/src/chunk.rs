@@ -15,11 +15,13 @@ use crate::{
         normalise::{self, Scaling},
         refine::{Refiner, Stretch},
     },
+    simd::widest,
     spec::{CONTEXT, ChunkSpec, Justify, KMER_FLANK, Molecule, Normalisation},
 };
 
 /// Bases refined beyond those that a chunk uses, so that the fixed ends hardly reach it.
 const REFINE_MARGIN: usize = 10;
+const LARGEST_HALF: f32 = f16::MAX.to_f32_const();
 
 /// The tensors of some chunks, one after another.
 #[derive(Default)]
@@ -44,6 +46,16 @@ pub struct Profile {
     pub levels: Vec<f32>,
 }
 
+impl Profile {
+    fn of(read: &MappedRead, most: usize) -> Self {
+        let all = read.track.bases.len();
+        let spare = all.saturating_sub(most);
+        let middle = spare / 2..all - spare.div_ceil(2);
+        let levels = middle.clone().map(|base| Base::new(read, base).level()).collect();
+        Self { bases: read.track.bases[middle].to_vec(), levels }
+    }
+}
+
 pub struct Cutter {
     pub spec: ChunkSpec,
     refiner: Refiner,
@@ -63,18 +75,23 @@ impl Cutter {
     }
 
     /// Appends the read's chunks to `out`; nothing if it fails. `signal` is in time order.
+    /// Returns a profile of up to `profile_bases` bases from the read's middle.
     pub fn cut(
         &self,
         plan: &Plan,
         source: &Read,
-        mut signal: Vec<i16>,
-        wants_profile: bool,
+        signal: &[i16],
+        profile_bases: usize,
         out: &mut Tensors,
     ) -> Result<Option<Profile>, Fate> {
         let (spec, track) = (&self.spec, &plan.track);
-        if spec.molecule == Molecule::Rna {
-            signal.reverse();
-        }
+        let mut signal: Vec<i16> = match spec.molecule {
+            Molecule::Dna => signal.to_vec(),
+            Molecule::Rna => widest(
+                #[inline(always)]
+                || signal.iter().rev().copied().collect(),
+            ),
+        };
         if spec.normalisation == Normalisation::Quantile {
             normalise::clip_outliers(&mut signal);
         }
@@ -90,9 +107,7 @@ impl Cutter {
         } else {
             plan.sites.iter().for_each(|site| self.push_chunk(&read, site.base, out));
         }
-        let level = |base| Base::new(&read, base).level();
-        let levels = || (0..track.bases.len()).map(level).collect();
-        Ok(wants_profile.then(|| Profile { bases: track.bases.clone(), levels: levels() }))
+        Ok((profile_bases > 0).then(|| Profile::of(&read, profile_bases)))
     }
 
     fn scaling(&self, signal: &[i16], source: &Read, fit: Option<Scaling>) -> Option<Scaling> {
@@ -205,9 +220,15 @@ impl Cutter {
 fn window_samples(read: &MappedRead, window: &Window, width: usize) -> Vec<f32> {
     let mut values = vec![0.0; window.length];
     let inside = read.signal.get(window.start.max(0) as usize..).unwrap_or_default();
-    for (value, &raw) in values[(-window.start).max(0) as usize..].iter_mut().zip(inside) {
-        *value = read.scaling.apply(raw.into()).clamp(f16::MIN.into(), f16::MAX.into());
-    }
+    let (filled, scaling) = (&mut values[(-window.start).max(0) as usize..], read.scaling);
+    widest(
+        #[inline(always)]
+        || {
+            for (value, &raw) in filled.iter_mut().zip(inside) {
+                *value = scaling.apply(raw.into()).clamp(-LARGEST_HALF, LARGEST_HALF);
+            }
+        },
+    );
     if window.length == width {
         return values;
     }
@@ -234,10 +255,16 @@ fn subtract_levels(values: &mut [f32], map: &[u16], expected: &[f32]) {
 fn push_halves(values: &[f32], out: &mut Vec<f16>) {
     let start = out.len();
     out.resize(start + values.len(), f16::ZERO);
-    out[start..].convert_from_f32_slice(values);
+    widest(
+        #[inline(always)]
+        || out[start..].convert_from_f32_slice(values),
+    );
 }
 
 fn push_bases(bases: &[u8], span: Range<usize>, flank: usize, out: &mut Vec<u8>) {
-    let base = |shifted: usize| bases.get(shifted.checked_sub(flank)?).copied();
-    out.extend((span.start..span.end + 2 * flank).map(|shifted| base(shifted).unwrap_or(UNKNOWN)));
+    let inside = span.start.saturating_sub(flank)..(span.end + flank).min(bases.len());
+    let end = out.len() + span.len() + 2 * flank;
+    out.resize(out.len() + flank.saturating_sub(span.start), UNKNOWN);
+    out.extend(&bases[inside]);
+    out.resize(end, UNKNOWN);
 }

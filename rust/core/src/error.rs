@@ -8,6 +8,9 @@ pub struct Error(pub String);
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// Called now and then during long work, which its error stops: the user may have interrupted.
+pub type Poll<'a> = &'a mut dyn FnMut() -> Result<()>;
+
 impl Error {
     pub fn at(path: &Path, message: impl fmt::Display) -> Self {
         Self(format!("{}: {message}", path.display()))

@@ -28,8 +28,9 @@ fates! {
     MissingFromPod5 "missing_from_pod5" "left_out" "its signal is in none of the POD5 files";
     NoSite "no_site" "no_site" "it covers no site";
     BadAlignment "bad_alignment" "failure"
-        "SEQ, CIGAR and MD do not fit each other; align the reads again";
-    TooLong "too_long" "failure" "it spans over 20 million bases; leave such reads out";
+        "SEQ is missing, or does not fit the CIGAR, the MD tag or the header; align the reads again";
+    TooLong "too_long" "failure"
+        "it has over 20 million bases or 2 GB of chunks; use fewer sites or a smaller window";
     NoMoves "no_moves" "failure"
         "no move table (mv tag); basecall with --emit-moves and keep the tags when aligning";
     StaleMoves "stale_moves" "failure"
@@ -38,6 +39,8 @@ fates! {
         "a split read without its sp tag; keep sp when aligning, or use Dorado 0.4.3 or later";
     SignalMismatch "signal_mismatch" "failure"
         "the POD5 signal is not as long as the BAM says; use the POD5 that was basecalled";
+    WrongReference "wrong_reference" "failure"
+        "most aligned bases differ from the FASTA's; give the FASTA that the reads were aligned to";
     Unscalable "unscalable" "failure"
         "the signal is flat, or too short to normalise; leave such reads out";
     Extracted "extracted" "extracted" "it gave at least one chunk";

@@ -1,13 +1,13 @@
 //! Per-base feature channels.
 
+use std::cell::OnceCell;
+
 use serde::Deserialize;
 
 use crate::{
     anchor::{Track, edit},
-    signal::{
-        levels::or_zero,
-        normalise::{Scaling, extremes},
-    },
+    signal::{levels::or_zero, normalise::Scaling, order},
+    simd::widest,
 };
 
 /// Bases on each side that `dwell_mean` and `dwell_std` take in.
@@ -53,18 +53,21 @@ pub struct Base<'a> {
     /// In raw units.
     mean: f64,
     deviation: f64,
+    nearby_dwells: OnceCell<(f64, f64)>,
 }
 
 impl<'a> Base<'a> {
     pub fn new(read: &'a MappedRead<'a>, index: usize) -> Self {
         let samples = &read.signal[read.bounds[index]..read.bounds[index + 1]];
-        let (mut sum, mut squares) = (0_i64, 0_i64);
-        for &sample in samples {
-            sum += i64::from(sample);
-            squares += i64::from(i32::from(sample).pow(2));
-        }
+        let add = |(sum, squares): (i64, u64), &sample: &i16| {
+            (sum + i64::from(sample), squares + u64::from(i32::from(sample).pow(2) as u32))
+        };
+        let (sum, squares) = widest(
+            #[inline(always)]
+            || samples.iter().fold((0, 0), add),
+        );
         let (mean, deviation) = moments(sum as f64, squares as f64, samples.len());
-        Self { read, index, samples, mean, deviation }
+        Self { read, index, samples, mean, deviation, nearby_dwells: OnceCell::new() }
     }
 
     pub fn value(&self, channel: Channel) -> f32 {
@@ -79,7 +82,7 @@ impl<'a> Base<'a> {
             Channel::LevelMean => or_zero(self.level()),
             Channel::LevelMedian => self.median().map_or(0.0, |raw| self.read.scaling.apply(raw)),
             Channel::LevelStd => self.deviation as f32 * gain,
-            Channel::LevelRange => extremes(self.samples)
+            Channel::LevelRange => order::extremes(self.samples)
                 .map_or(0.0, |(low, high)| f32::from(high.abs_diff(low)) * gain),
             Channel::LevelSkew => self.standard_moment(3).unwrap_or(0.0),
             Channel::LevelKurtosis => self.standard_moment(4).map_or(0.0, |moment| moment - 3.0),
@@ -103,19 +106,17 @@ impl<'a> Base<'a> {
 
     /// Mean and SD of the dwells around this base, as far as the read goes.
     fn nearby_dwells(&self) -> (f64, f64) {
-        let bounds = self.read.bounds;
-        let last = (self.index + DWELL_FLANK + 1).min(bounds.len() - 1);
-        let near = &bounds[self.index.saturating_sub(DWELL_FLANK)..=last];
-        let squares = near.windows(2).map(|pair| ((pair[1] - pair[0]) as f64).powi(2)).sum();
-        moments((bounds[last] - near[0]) as f64, squares, near.len() - 1)
+        *self.nearby_dwells.get_or_init(|| {
+            let bounds = self.read.bounds;
+            let last = (self.index + DWELL_FLANK + 1).min(bounds.len() - 1);
+            let near = &bounds[self.index.saturating_sub(DWELL_FLANK)..=last];
+            let squares: usize = near.windows(2).map(|pair| (pair[1] - pair[0]).pow(2)).sum();
+            moments((bounds[last] - near[0]) as f64, squares as f64, near.len() - 1)
+        })
     }
 
     fn median(&self) -> Option<f32> {
-        let lower_rank = self.samples.len().checked_sub(1)? / 2;
-        let mut samples = self.samples.to_vec();
-        let (below, &mut upper, _) = samples.select_nth_unstable(self.samples.len() / 2);
-        let lower = if lower_rank == below.len() { upper } else { extremes(below)?.1 };
-        Some((f32::from(lower) + f32::from(upper)) / 2.0)
+        order::middle(self.samples).map(|[low, high]| (f32::from(low) + f32::from(high)) / 2.0)
     }
 
     fn standard_moment(&self, order: i32) -> Option<f32> {

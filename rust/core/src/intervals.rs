@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Sorted, disjoint ranges for each reference and strand (forward first).
-pub struct Intervals(Vec<[Vec<Range<u64>>; 2]>);
+pub struct Intervals(Vec<[Vec<Range<u32>>; 2]>);
 
 struct Interval {
     reference: usize,
@@ -36,44 +36,64 @@ impl Intervals {
 
     pub fn overlaps(&self, reference: usize, reverse: bool, span: Range<u64>) -> bool {
         let ranges = &self.0[reference][usize::from(reverse)];
-        let next = ranges.partition_point(|range| range.end <= span.start);
-        ranges.get(next).is_some_and(|range| range.start < span.end)
+        let next = ranges.partition_point(|range| u64::from(range.end) <= span.start);
+        ranges.get(next).is_some_and(|range| u64::from(range.start) < span.end)
     }
 
     fn add(&mut self, interval: Interval) {
+        // No reference in a BAM is longer.
+        let narrow = |position: u64| position.try_into().unwrap_or(u32::MAX);
+        let range = narrow(interval.range.start)..narrow(interval.range.end);
         for strand in (0..2).filter(|&strand| interval.strands[strand]) {
-            self.0[interval.reference][strand].push(interval.range.clone());
+            self.0[interval.reference][strand].push(range.clone());
         }
     }
 
     fn add_bed(&mut self, path: &Path, header: &Header) -> Result<()> {
         let mut any_known = false;
-        for (number, line) in text::open(path)?.split(b'\n').enumerate() {
+        for (line, number) in text::open(path)?.split(b'\n').zip(1..) {
             let line = line.at(path)?;
+            let problem = |text: &str| Error::at(path, format!("line {number} {text}"));
             let line = String::from_utf8_lossy(&line);
+            if line.trim_end().contains('\r') {
+                return Err(problem(
+                    "ends in a carriage return; save with Unix or Windows line ends",
+                ));
+            }
             let fields = bed_fields(&line);
             let Some(&name) = fields.first() else { continue };
+            let reference = header.reference_id(name);
             let Some((range, strands)) = parse_bed_fields(&fields) else {
+                let has_number = fields.iter().skip(1).any(|field| field.parse::<f64>().is_ok());
+                if !any_known && reference.is_none() && !has_number {
+                    // A title, or the names of the columns.
+                    continue;
+                }
                 let remedy = "write reference, start (from 0) and a larger end, with tabs between";
-                return Err(Error::at(path, format!("line {} is not BED; {remedy}", number + 1)));
+                return Err(problem(&format!("is not BED; {remedy}")));
             };
-            if let Some(reference) = header.reference_id(name) {
-                any_known = true;
-                self.add(Interval { reference, range, strands });
+            let Some(reference) = reference else { continue };
+            if range.start >= header.references[reference].1.into() {
+                let remedy = "use positions on the reference that the reads were aligned to";
+                return Err(problem(&format!("lies beyond the end of {name}; {remedy}")));
             }
+            any_known = true;
+            self.add(Interval { reference, range, strands });
         }
-        let problem = "names none of the BAM's references; use the names in the BAM's header";
+        let problem = "no line is a BED line on one of the BAM's references; \
+            write a name from its header, start and end, with tabs between, and save as UTF-8";
         if any_known { Ok(()) } else { Err(Error::at(path, problem)) }
     }
 }
 
 /// The fields of a data line; none for comments and track lines.
 fn bed_fields(line: &str) -> Vec<&str> {
-    let line = line.trim();
+    // Files that were joined carry a byte-order mark each.
+    let line = line.trim().trim_start_matches('\u{feff}');
     if line.is_empty() || ["#", "track ", "browser "].iter().any(|s| line.starts_with(s)) {
         Vec::new()
     } else if line.contains('\t') {
-        line.split('\t').map(str::trim).collect()
+        line.split('\t').map(|field| field.trim().trim_matches('"')).collect()
     } else {
         line.split_whitespace().collect()
     }
@@ -108,7 +128,7 @@ fn parse_region(region: &str, header: &Header) -> Result<Interval> {
     Ok(Interval { reference, range, strands: [true, true] })
 }
 
-fn merge_overlaps(ranges: &mut Vec<Range<u64>>) {
+fn merge_overlaps(ranges: &mut Vec<Range<u32>>) {
     ranges.sort_by_key(|range| range.start);
     ranges.dedup_by(|next, kept| {
         let touches = next.start <= kept.end;

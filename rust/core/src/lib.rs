@@ -18,6 +18,7 @@ pub mod plan;
 pub mod pod5;
 pub mod reference;
 pub mod signal;
+mod simd;
 pub mod sites;
 pub mod spec;
 pub mod spill;

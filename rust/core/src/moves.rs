@@ -1,6 +1,6 @@
 //! The move table: which samples belong to which base.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use crate::{
     bam::{record::Record, tags::Integers},
@@ -23,12 +23,18 @@ impl MoveTable {
             None if record.parent() != record.name() => return Err(Fate::NoSplitOffset),
             offset => offset.unwrap_or(0),
         };
-        let stated_end = record.integer(b"ns");
-        let start = offset + record.integer(b"ts").unwrap_or(0);
-        let end = stated_end.map_or(i64::from(samples), |end| offset + end);
-
         let stride = moves.iter().next().filter(|&stride| stride > 0).ok_or(Fate::StaleMoves)?;
         let blocks = (moves.bytes.len() / moves.width() - 1) as i64;
+        let (skipped, stated_end) = (record.integer(b"ts"), record.integer(b"ns"));
+        let start = offset + skipped.unwrap_or(0);
+        let end = match (skipped, stated_end) {
+            (_, Some(end)) => offset + end,
+            // With the start known, the moves tell whether the signal's end was trimmed off.
+            (Some(_), None) if (i64::from(samples) - start) / stride > blocks => {
+                start + blocks * stride
+            }
+            _ => samples.into(),
+        };
         let mut bounds = base_blocks(moves);
         if bounds.len() != bases || start < 0 {
             return Err(Fate::StaleMoves);
@@ -53,15 +59,32 @@ impl MoveTable {
 
 /// The blocks in which a base starts.
 fn base_blocks(moves: Integers) -> Vec<u32> {
-    // Flags are 0 or 1, so at any width the lowest byte tells. No branch: moves are unpredictable.
-    let flags = moves.bytes.iter().step_by(moves.width()).skip(1);
-    let (mut blocks, mut found) = (vec![0; flags.len() + 1], 0);
-    for (block, &flag) in flags.enumerate() {
-        blocks[found] = block as u32;
-        found += usize::from(flag != 0);
+    // Flags are 0 or 1, so at any width the lowest byte tells.
+    let flags: Cow<[u8]> = match moves.width() {
+        1 => moves.bytes[1..].into(),
+        width => moves.bytes.iter().step_by(width).skip(1).copied().collect(),
+    };
+    let (words, rest) = flags.as_chunks::<64>();
+    let mut last = [0; 64];
+    last[..rest.len()].copy_from_slice(rest);
+    let mut blocks = Vec::with_capacity(flags.len() / 2);
+    for (word, first) in words.iter().chain([&last]).zip((0..).step_by(64)) {
+        let mut bits = as_bits(word);
+        blocks.extend((0..bits.count_ones()).map(|_| {
+            let block = first + bits.trailing_zeros();
+            bits &= bits - 1;
+            block
+        }));
     }
-    blocks.truncate(found);
     blocks
+}
+
+/// The lowest bit of each byte, the first byte's lowest. The product gathers eight at a time.
+fn as_bits(flags: &[u8; 64]) -> u64 {
+    flags.as_chunks().0.iter().rev().fold(0, |bits, &eight| {
+        let lowest = u64::from_le_bytes(eight) & 0x0101_0101_0101_0101;
+        bits << 8 | lowest.wrapping_mul(0x0102_0408_1020_4080) >> 56
+    })
 }
 
 #[cfg(test)]
@@ -72,5 +95,8 @@ mod tests {
     fn bases_start_where_moves_are_set() {
         assert_eq!(base_blocks(Integers { kind: b'c', bytes: &[5, 1, 0, 1, 1] }), [0, 2, 3]);
         assert_eq!(base_blocks(Integers { kind: b's', bytes: &[5, 0, 0, 0, 1, 0] }), [1]);
+        let long: Vec<u8> = [5].into_iter().chain((0..200).map(|i| u8::from(i % 7 < 2))).collect();
+        let set: Vec<u32> = (0..200).filter(|i| i % 7 < 2).collect();
+        assert_eq!(base_blocks(Integers { kind: b'C', bytes: &long }), set);
     }
 }

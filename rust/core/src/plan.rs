@@ -6,7 +6,7 @@ use noodles_sam::alignment::record::cigar::{Op, op::Kind};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    anchor::{self, Basecall, Track},
+    anchor::{Basecall, Matches, Track},
     bam::{
         header::Header,
         record::{Record, count},
@@ -22,6 +22,8 @@ use crate::{
 
 /// Five times the longest read on record.
 const MAX_BASES: usize = 20_000_000;
+/// A read's chunks are made together. At the default window, this is over a million of them.
+const MAX_CHUNK_BYTES: u64 = 2 << 30;
 
 #[derive(Deserialize, Serialize)]
 pub struct Plan {
@@ -61,6 +63,8 @@ pub struct Planner {
     pub sites: Option<SiteFinder>,
     pub anchor: Anchor,
     pub molecule: Molecule,
+    /// About how much memory one chunk takes.
+    pub chunk_bytes: u64,
 }
 
 /// A record's fields, turned to the read's own strand.
@@ -75,22 +79,22 @@ struct Alignment {
     reference: usize,
     reverse: bool,
     exons: Vec<Range<u64>>,
-    partners: Vec<Option<u32>>,
+    matches: Matches,
 }
 
 impl Planner {
     /// `samples` is the length of the read's signal in the POD5.
     pub fn plan(&self, record: &Record, samples: u32) -> Result<Plan, Refusal> {
         let (read, reference_bases) = self.orient(record)?;
-        let own_bases: Vec<_>;
-        let (bases, partners) = match (reference_bases, &read.alignment) {
-            (Some(bases), Some(alignment)) => (bases, &alignment.partners),
-            _ => {
-                own_bases = (0..read.bases.len() as u32).map(Some).collect();
-                (read.bases.clone(), &own_bases)
-            }
+        let itself = Matches::identical(read.bases.len());
+        let (bases, matches) = match (reference_bases, &read.alignment) {
+            (Some(bases), Some(alignment)) => (bases, &alignment.matches),
+            _ => (read.bases.clone(), &itself),
         };
-        let sites = self.find_sites(record, &read, &bases, partners)?;
+        let sites = self.find_sites(record, &read, &bases, matches)?;
+        if sites.len() as u64 * self.chunk_bytes > MAX_CHUNK_BYTES {
+            return Err(Fate::TooLong.into());
+        }
 
         let is_hard = |kind: &Kind| *kind == Kind::HardClip;
         let clipped_at_start = count(read.cigar.get(..1).unwrap_or_default(), is_hard);
@@ -98,7 +102,11 @@ impl Planner {
         let moves = MoveTable::read(record, all_bases, samples, self.molecule)?;
         let bounds = &moves.bounds[clipped_at_start..];
         let call = Basecall { bases: &read.bases, qualities: &read.qualities, bounds };
-        let track = Track::new(bases, partners, &call);
+        let track = Track::new(bases, matches, &call);
+        if self.anchor == Anchor::Reference && track.is_unrelated() && record.text(b"MD").is_none()
+        {
+            return Err(Fate::WrongReference.into());
+        }
         let name = record.name().to_vec();
         Ok(Plan { ordinal: record.ordinal, name, trimmed: moves.trimmed, track, sites })
     }
@@ -106,9 +114,13 @@ impl Planner {
     /// The read and, under reference anchoring, the reference bases under it.
     fn orient(&self, record: &Record) -> Result<(Oriented, Option<Vec<u8>>), Refusal> {
         let (mut bases, mut qualities) = (record.sequence(), record.qualities().to_vec());
+        qualities.resize(bases.len(), 0);
         let mut cigar = record.cigar().ok_or(Fate::BadAlignment)?;
         if bases.len() + count(&cigar, |kind| *kind == Kind::Deletion) > MAX_BASES {
             return Err(Fate::TooLong.into());
+        }
+        if record.omits_matching_bases() {
+            return Err(Fate::BadAlignment.into());
         }
         let placed = self.exons(record, &cigar, &bases)?;
         let mut reference_bases = None;
@@ -129,7 +141,7 @@ impl Planner {
             reference,
             reverse,
             exons,
-            partners: anchor::partners(&cigar),
+            matches: Matches::of(&cigar),
         });
         Ok((Oriented { bases, qualities, cigar, alignment }, reference_bases))
     }
@@ -155,25 +167,23 @@ impl Planner {
         record: &Record,
         read: &Oriented,
         bases: &[u8],
-        partners: &[Option<u32>],
+        matches: &Matches,
     ) -> Result<Vec<Site>, Fate> {
         let Some(finder) = &self.sites else { return Ok(Vec::new()) };
-        let aligned_to = match (self.anchor, &read.alignment) {
-            (Anchor::Basecall, Some(alignment)) => alignment.inverse(bases.len()),
-            _ => Vec::new(),
-        };
+        let allowed = finder.allowed(record);
         let site = |base: usize| {
             let in_read = Place { reference: None, position: base as u64, reverse: false };
             let on_reference = |at| Some(read.alignment.as_ref()?.place(at));
             let (place, anchor) = match self.anchor {
                 Anchor::Reference => on_reference(base).map(|place| (place, place.position))?,
                 Anchor::Basecall => {
-                    let aligned = aligned_to.get(base).copied().flatten().and_then(on_reference);
-                    (aligned.unwrap_or(in_read), base as u64)
+                    let aligned = read.alignment.as_ref().and_then(|a| a.matches.anchoring(base));
+                    (aligned.and_then(on_reference).unwrap_or(in_read), base as u64)
                 }
             };
-            let site = Site { base, place, called_base: partners[base] };
-            finder.allows(record, place, anchor).then_some(site)
+            let site =
+                || Site { base, place, called_base: matches.called(base).map(|at| at as u32) };
+            allowed.has(place, anchor).then(site)
         };
         let sites: Vec<Site> = finder.candidates(bases).into_iter().filter_map(site).collect();
         if sites.is_empty() { Err(Fate::NoSite) } else { Ok(sites) }
@@ -185,7 +195,7 @@ type Placed = (usize, Vec<Range<u64>>);
 impl Alignment {
     /// Where the aligned reference base with this index, along the read, lies.
     fn place(&self, index: usize) -> Place {
-        let mut offset = if self.reverse { self.partners.len() - 1 - index } else { index } as u64;
+        let mut offset = if self.reverse { self.matches.length - 1 - index } else { index } as u64;
         let mut position = 0;
         for exon in &self.exons {
             position = exon.start + offset;
@@ -195,16 +205,5 @@ impl Alignment {
             offset -= exon.end - exon.start;
         }
         Place { reference: Some(self.reference as u32), position, reverse: self.reverse }
-    }
-
-    /// For each base of SEQ, the index of the reference base aligned to it.
-    fn inverse(&self, bases: usize) -> Vec<Option<usize>> {
-        let mut aligned_to = vec![None; bases];
-        for (index, partner) in self.partners.iter().enumerate() {
-            if let Some(at) = partner {
-                aligned_to[*at as usize] = Some(index);
-            }
-        }
-        aligned_to
     }
 }

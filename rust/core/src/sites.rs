@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use hashbrown::HashMap;
 use serde::Deserialize;
-use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     bam::{header::Header, record::Record},
     bases::iupac_mask,
     error::Result,
+    extractor::batch::read_key,
     intervals::Intervals,
 };
 
@@ -46,8 +46,9 @@ impl SiteFinder {
         let by_read = |(names, positions): (Vec<String>, Vec<u64>)| {
             let mut anchors: HashMap<u64, Vec<u64>> = HashMap::new();
             for (name, position) in names.iter().zip(positions) {
-                anchors.entry(xxh3_64(name.as_bytes())).or_default().push(position);
+                anchors.entry(read_key(name.as_bytes())).or_default().push(position);
             }
+            anchors.values_mut().for_each(|positions| positions.sort_unstable());
             anchors
         };
         Ok(Self {
@@ -63,10 +64,10 @@ impl SiteFinder {
             return (0..bases.len()).collect();
         }
         let mut found = Vec::new();
+        let bits: Vec<u8> = bases.iter().map(|&base| 1 << base).collect();
         for (masks, offset) in &self.motifs {
             // One motif letter at a time over the whole read, which compiles to vector code.
             let mut matches = vec![1_u8; (bases.len() + 1).saturating_sub(masks.len())];
-            let bits: Vec<u8> = bases.iter().map(|&base| 1 << base).collect();
             for (shift, mask) in masks.iter().enumerate() {
                 for (matched, bit) in matches.iter_mut().zip(bits.iter().skip(shift)) {
                     *matched &= u8::from(bit & mask != 0);
@@ -79,16 +80,30 @@ impl SiteFinder {
         found
     }
 
-    /// Whether the BED file and the anchors allow a site. `anchor` is its position in their terms.
-    pub fn allows(&self, record: &Record, place: Place, anchor: u64) -> bool {
+    pub fn allowed(&self, record: &Record) -> Allowed<'_> {
+        let own = self.anchors.as_ref().map(|anchors| anchors.get(&read_key(record.name())));
+        Allowed {
+            bed: self.bed.as_ref(),
+            anchors: own.map(|own| own.map_or(&[][..], Vec::as_slice)),
+        }
+    }
+}
+
+/// Where the BED file and the anchors allow one read's sites.
+pub struct Allowed<'a> {
+    bed: Option<&'a Intervals>,
+    anchors: Option<&'a [u64]>,
+}
+
+impl Allowed<'_> {
+    /// `anchor` is the site's position in the anchors' terms.
+    pub fn has(&self, place: Place, anchor: u64) -> bool {
         let in_bed = |bed: &Intervals| {
             let span = place.position..place.position + 1;
             place.reference.is_some_and(|id| bed.overlaps(id as usize, place.reverse, span))
         };
-        let anchored = |anchors: &HashMap<u64, Vec<u64>>| {
-            anchors.get(&xxh3_64(record.name())).is_some_and(|listed| listed.contains(&anchor))
-        };
-        self.bed.as_ref().is_none_or(in_bed) && self.anchors.as_ref().is_none_or(anchored)
+        self.bed.is_none_or(in_bed)
+            && self.anchors.is_none_or(|listed| listed.binary_search(&anchor).is_ok())
     }
 }
 

@@ -42,12 +42,18 @@ impl Sorter {
     }
 
     pub fn sorted(mut self) -> Result<Sorted> {
-        self.write_run().at(&self.folder)?;
-        let capacity = (self.budget / self.runs.len()).clamp(1 << 14, 1 << 22);
+        if self.runs.is_empty() {
+            self.held.sort_by_key(|entry| entry.0);
+        } else {
+            self.write_run().at(&self.folder)?;
+            self.held = Vec::new();
+        }
+        let capacity = (self.budget / self.runs.len().max(1)).clamp(1 << 14, 1 << 22);
         let file = Arc::new(self.file);
         let open = |rest| BufReader::with_capacity(capacity, Run { file: file.clone(), rest });
         let runs = self.runs.into_iter().map(open).collect();
-        let mut sorted = Sorted { folder: self.folder, runs, fronts: BinaryHeap::new() };
+        let held = self.held.into_iter();
+        let mut sorted = Sorted { folder: self.folder, held, runs, fronts: BinaryHeap::new() };
         (0..sorted.runs.len()).try_for_each(|run| sorted.advance(run)).at(&sorted.folder)?;
         Ok(sorted)
     }
@@ -68,6 +74,8 @@ impl Sorter {
 
 pub struct Sorted {
     folder: PathBuf,
+    /// All entries if they fit in memory, and otherwise none.
+    held: std::vec::IntoIter<Entry>,
     runs: Vec<BufReader<Run>>,
     /// The next key of each run that has one, and that run.
     fronts: BinaryHeap<Reverse<(u32, usize)>>,
@@ -75,7 +83,7 @@ pub struct Sorted {
 
 impl Sorted {
     pub fn pop(&mut self) -> Result<Option<Entry>> {
-        let Some(Reverse((key, run))) = self.fronts.pop() else { return Ok(None) };
+        let Some(Reverse((key, run))) = self.fronts.pop() else { return Ok(self.held.next()) };
         let value = read_block(&mut self.runs[run]).at(&self.folder)?;
         self.advance(run).at(&self.folder)?;
         Ok(Some((key, value)))

@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
@@ -13,16 +14,30 @@ use crate::{
         tags,
         writer::BamWriter,
     },
-    error::Result,
+    error::{Poll, Result},
     extractor::Records,
     fate::{Fate, Ledger},
-    pod5::{index::Index, writer::write_reads},
+    pod5::{container::Traffic, index::Index, writer::write_reads},
     triage::Triage,
 };
 
-/// Writes the selected reads. Returns their number and the records' fates, where `extracted`
-/// stands for selected.
-pub fn filter_pod5(index: &Arc<Index>, records: Records, out: &Path) -> Result<(usize, Vec<u64>)> {
+const RECORDS_PER_POLL: u64 = 1 << 10;
+
+#[derive(Serialize)]
+pub struct Filtered {
+    pub reads: usize,
+    /// The count of each fate, where `extracted` stands for selected.
+    pub fates: Vec<u64>,
+    pub traffic: Traffic,
+}
+
+/// Writes the reads that the records select.
+pub fn filter_pod5(
+    index: &Arc<Index>,
+    records: Records,
+    out: &Path,
+    poll: Poll,
+) -> Result<Filtered> {
     let mut source = records.open()?;
     let mut triage = Triage::new(records.filter, &source.header, false)?;
     let mut ledger = Ledger::new(None)?;
@@ -30,21 +45,29 @@ pub fn filter_pod5(index: &Arc<Index>, records: Records, out: &Path) -> Result<(
     while let Some(record) = source.next_record()? {
         let admitted = triage.admit(&record, index).map(|at| selected[at as usize] = true);
         ledger.record(record.name(), admitted.err().unwrap_or(Fate::Extracted))?;
+        if record.ordinal % RECORDS_PER_POLL == 0 {
+            poll()?;
+        }
     }
     let positions: Vec<u32> =
         (0..selected.len() as u32).filter(|&i| selected[i as usize]).collect();
-    write_reads(index, &positions, out)?;
-    Ok((positions.len(), ledger.counts.to_vec()))
+    let traffic = write_reads(index, &positions, out, poll)?;
+    Ok(Filtered { reads: positions.len(), fates: ledger.counts.to_vec(), traffic })
 }
 
 /// Deals records to shards that each need one unbroken stretch of the POD5s, so that the shards'
 /// chunks, end to end, are those of the whole sample. Returns the records in each shard.
-pub fn shard_bam(index: &Index, records: &Records, outs: &[PathBuf]) -> Result<Vec<u64>> {
+pub fn shard_bam(
+    index: &Index,
+    records: &Records,
+    outs: &[PathBuf],
+    poll: Poll,
+) -> Result<Vec<u64>> {
     let mut source = records.open()?;
-    let create = |(path, number): (&PathBuf, usize)| {
+    let create = |(path, part): (&PathBuf, usize)| {
         let mut header = source.header.clone();
         header.push_line(SHARD_COMMENT);
-        header.push_line(&format!("@CO\tlamprey part {number} of {}", outs.len()));
+        header.push_line(&format!("@CO\tlamprey part {part} of {}", outs.len()));
         BamWriter::create(path, &header, 1)
     };
     let mut writers = outs.iter().zip(1..).map(create).collect::<Result<Vec<_>>>()?;
@@ -59,6 +82,9 @@ pub fn shard_bam(index: &Index, records: &Records, outs: &[PathBuf]) -> Result<V
         record.replace_tags(|old| old.name() == ORDINAL_TAG, &tag);
         writers[shard].write(&record)?;
         counts[shard] += 1;
+        if record.ordinal % RECORDS_PER_POLL == 0 {
+            poll()?;
+        }
     }
     writers.into_iter().try_for_each(BamWriter::finish)?;
     Ok(counts)

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use hashbrown::HashSet;
 use serde::Deserialize;
-use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     bam::{header::Header, record::Record},
     error::Result,
+    extractor::batch::read_key,
     fate::Fate,
     intervals::Intervals,
     pod5::index::Index,
@@ -36,7 +36,7 @@ pub struct Triage {
 
 impl Triage {
     pub fn new(mut filter: Filter, header: &Header, needs_alignment: bool) -> Result<Self> {
-        let hashes = |names: Vec<String>| names.iter().map(|n| xxh3_64(n.as_bytes())).collect();
+        let hashes = |names: Vec<String>| names.iter().map(|n| read_key(n.as_bytes())).collect();
         Ok(Self {
             regions: Intervals::load(filter.region_bed.as_deref(), &filter.region, header)?,
             wanted: filter.read_ids.take().map(hashes),
@@ -55,7 +55,7 @@ impl Triage {
             Fate::Supplementary
         } else if record.integer(b"dx") == Some(1) {
             Fate::Duplex
-        } else if !flags.is_supplementary() && !self.seen.insert(xxh3_64(record.name())) {
+        } else if !flags.is_supplementary() && !self.seen.insert(read_key(record.name())) {
             Fate::Repeated
         } else if self.needs_alignment && record.placement().is_none() {
             Fate::Unmapped
@@ -70,10 +70,11 @@ impl Triage {
         let is_mapped = record.placement().is_some();
         let quality = if is_mapped { record.mapping_quality() } else { 0 };
         let overlaps = |regions: &Intervals| {
-            record.span().is_some_and(|(id, span)| regions.overlaps(id, record.is_reverse(), span))
+            let Some((id, span)) = record.span() else { return false };
+            [false, true].into_iter().any(|reverse| regions.overlaps(id, reverse, span.clone()))
         };
         let is_listed = |wanted: &HashSet<u64>| {
-            [record.name(), record.parent()].iter().any(|name| wanted.contains(&xxh3_64(name)))
+            [record.name(), record.parent()].iter().any(|name| wanted.contains(&read_key(name)))
         };
         (is_mapped || !self.filter.mapped)
             && quality >= self.filter.min_mapq

@@ -1,11 +1,13 @@
-//! Whole-file operations on POD5 and BAM.
+//! Whole-file operations on POD5, BAM and level tables.
 
 use std::{path::PathBuf, sync::Arc};
 
 use lamprey_core::{
     bam::source::Source,
+    error::{Error, Poll, Result},
     extractor::batch::read_key,
     pod5::index::{self, Index},
+    signal::levels_text,
     subset,
 };
 use numpy::PyArray1;
@@ -40,20 +42,40 @@ impl Pod5Index {
         self.0.skipped.iter().map(ToString::to_string).collect()
     }
 
-    fn filter_pod5(
-        &self,
-        py: Python<'_>,
-        records: &str,
-        out: PathBuf,
-    ) -> PyResult<(usize, Vec<u64>)> {
+    fn filter_pod5(&self, py: Python<'_>, records: &str, out: PathBuf) -> PyResult<String> {
         let records = from_json(records)?;
-        py.detach(|| subset::filter_pod5(&self.0, records, &out)).map_err(to_python)
+        Ok(to_json(&interruptible(py, |poll| subset::filter_pod5(&self.0, records, &out, poll))?))
     }
 
     fn shard_bam(&self, py: Python<'_>, records: &str, outs: Vec<PathBuf>) -> PyResult<Vec<u64>> {
         let records = from_json(records)?;
-        py.detach(|| subset::shard_bam(&self.0, &records, &outs)).map_err(to_python)
+        interruptible(py, |poll| subset::shard_bam(&self.0, &records, &outs, poll))
     }
+}
+
+/// Runs `work` without the interpreter lock, but lets Python's signal handlers stop it.
+fn interruptible<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce(Poll) -> Result<T> + Send,
+) -> PyResult<T> {
+    let mut raised = None;
+    let mut poll = || {
+        raised = Python::attach(|py| py.check_signals()).err();
+        raised.as_ref().map_or(Ok(()), |_| Err(Error("interrupted".into())))
+    };
+    let outcome = py.detach(|| work(&mut poll));
+    raised.map_or_else(|| outcome.map_err(to_python), Err)
+}
+
+#[pyfunction]
+pub fn parse_levels<'py>(
+    py: Python<'py>,
+    text: &str,
+    path: PathBuf,
+) -> PyResult<Bound<'py, PyArray1<f64>>> {
+    let remedy = "give a table with one k-mer and its level on each line";
+    let explain = |cause| to_python(Error::at(&path, format!("{cause}; {remedy}")));
+    Ok(PyArray1::from_vec(py, levels_text::parse(text).map_err(explain)?))
 }
 
 #[pyfunction]

@@ -32,6 +32,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<extractor::Extractor>()?;
     module.add_class::<files::Pod5Index>()?;
     module.add_function(wrap_pyfunction!(files::is_legacy_pod5, module)?)?;
+    module.add_function(wrap_pyfunction!(files::parse_levels, module)?)?;
     module.add_function(wrap_pyfunction!(files::peek_bam, module)?)?;
     module.add_function(wrap_pyfunction!(files::read_keys, module)?)
 }

@@ -5,7 +5,7 @@ from pydantic import Field
 from lamprey.errors import LampreyError
 from lamprey.extension import native
 from lamprey.progress import log
-from lamprey.reads.files import OpenReads
+from lamprey.reads.files import OpenReads, Traffic
 from lamprey.settings.base import Settings, Threads, UserPath
 from lamprey.settings.reads import Filter, ReadFiles
 from lamprey.storage import refuse_overwrite, whole_file
@@ -24,13 +24,17 @@ class Options(Settings):
 def run(options: Options) -> None:
     files = options.files
     reads = OpenReads(files, options.out.parent, options.threads)
-    refuse_overwrite([options.out], [*reads.pod5, *files.bam, *files.moves_bam])
+    inputs = [*reads.pod5, *files.bam, *files.moves_bam, options.filter.region_bed]
+    refuse_overwrite([options.out], inputs)
     with whole_file(options.out) as partial:
-        kept, counts = reads.index.filter_pod5(json.dumps(reads.records(options.filter)), partial)
+        records = json.dumps(reads.records(options.filter))
+        outcome = json.loads(reads.index.filter_pod5(records, partial))
+        kept, counts = outcome["reads"], outcome["fates"]
         fates = {name: count for (name, *_), count in zip(native.FATES, counts, strict=True)}
         fates = {"selected": fates.pop("extracted")} | {name: n for name, n in fates.items() if n}
         summary = f"{sum(counts):,} records: " + ", ".join(f"{n:,} {k}" for k, n in fates.items())
         if not kept and not options.shard:
             remedy = "check the filter, and that the POD5 is the one that was basecalled"
             raise LampreyError(f"{files.bam[0]}: it selects no read ({summary}); {remedy}")
+    log.info("%s", Traffic(**outcome["traffic"]))
     log.info("kept %s of %s POD5 reads; %s", f"{kept:,}", f"{reads.index.read_count():,}", summary)

@@ -18,7 +18,9 @@ class Options(Settings):
     table: UserPath | None = Field(None, description="A published table. Default: learn one.")
     reference: ReferencePath = None
     anchoring: Anchoring
-    skip_bad_files: bool = Field(False, description="Go on without POD5 files that do not open.")
+    skip_bad_files: bool = Field(
+        False, description="Go on without POD5s and BAMs that do not open."
+    )
     threads: Threads = 0
     out: UserPath = Field(description="The JSON file to write, for `prepare --levels`.")
 

@@ -25,7 +25,7 @@ def run(options: Options) -> None:
     cutting, labelling = options.cutting, options.labelling
     if not (labelling.label or labelling.read_labels):
         raise LampreyError("the reads have no label; give --label or --read-labels")
-    refuse_overwrite([options.out], [*cutting.files.pod5, *cutting.files.bam, cutting.reference])
+    refuse_overwrite([options.out], [*cutting.inputs, labelling.read_labels])
     sample = labelling.sample or options.out.resolve().name
     with whole_folder(options.out, MANIFEST_FILE) as folder:
         preparation = Preparation(cutting, labelling.model_copy(update={"sample": sample}), folder)

@@ -1,20 +1,23 @@
 """Tries a sample's first reads, so that a mistake shows before any job is queued."""
 
-import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
 from lamprey.progress import warn
-from lamprey.reads.chemistry import Chemistry, known_faults
+from lamprey.reads.chemistry import Chemistry, basecall_programs, known_faults
 from lamprey.reads.extraction import Extraction, Scope
 from lamprey.reads.fates import MEANING, Fates
 from lamprey.reads.pairing import Profiles
+from lamprey.reads.per_read import read_labels
 from lamprey.reads.prepare import Cutting
 from lamprey.storage import Document
 
 RECORDS = 2_000
-# Failures among fewer attempted reads than this only warn, unless they are the whole file.
-ENOUGH_ATTEMPTS = 100
+# The start of a file stops a job only if this many of its reads fail, and hardly any succeed.
+ENOUGH_FAILURES = 100
+# A larger FASTA is read only as far as these records need.
+QUICK_FASTA_BYTES = 50_000_000
 LOW_SHARE = 0.1
 
 
@@ -24,6 +27,7 @@ class Check(Document):
     chemistry: Chemistry
     kits: tuple[str, ...]
     basecallers: tuple[str, ...]
+    programs: tuple[str, ...] = ()
     pod5_files: int
     pod5_reads: int
     records: int
@@ -40,7 +44,7 @@ class Check(Document):
             [
                 f"molecule:       {self.chemistry}",
                 f"kit:            {', '.join(self.kits)}",
-                f"basecaller:     {', '.join(self.basecallers) or 'not stated'}",
+                f"basecaller:     {', '.join(self.programs + self.basecallers) or 'not stated'}",
                 f"POD5:           {self.pod5_reads:,} reads in {self.pod5_files:,} file(s)",
                 f"id overlap:     {self.id_overlap:.0%} of the selected records are in the POD5",
                 f"expected yield: {self.expected_yield:.0%} of the first {self.records:,} records",
@@ -49,25 +53,26 @@ class Check(Document):
         )
 
 
-def check_sample(cutting: Cutting) -> Check:
-    reads, recipe = cutting.open(Path(tempfile.gettempdir()))
-    bam, table = cutting.files.bam[0], recipe.spec.levels
-    scope = Scope(cutting.filter, cutting.reference, max_records=RECORDS)
-    extraction = Extraction(reads, [recipe], scope)
+def check_sample(cutting: Cutting, labels: Path | None, scratch: Path) -> Check:
+    """Without sites, every read that can be cut at all counts toward the yield."""
+    reads, recipe = cutting.open(scratch)
+    recipe = replace(recipe, sites=None) if cutting.sites.is_empty else recipe
+    bam, table, reference = reads.files.bam[0], recipe.spec.levels, cutting.reference
+    read_ids = list(read_labels(labels)) if labels else None
+    extraction = Extraction(reads, [recipe], Scope(cutting.filter, reference, read_ids, RECORDS))
     profiles = Profiles.of(extraction.profiles())
+    if reference and reference.stat().st_size < QUICK_FASTA_BYTES:
+        extraction.origin()
     fates = _expected_fates(extraction)
-    limit = cutting.accounting.max_failure_fraction
     warnings = known_faults(reads.header, recipe.spec.molecule)
-    if fates.records < RECORDS:
-        warnings += fates.judge(bam, cutting.sites.describe(), limit)
-    elif fates.attempted >= ENOUGH_ATTEMPTS and fates.failed == fates.attempted:
-        fates.require_few_failures(bam, limit)
-    warnings += profiles.judge(table, bam, recipe.has_untried_table) + _low_yield(fates, bam)
+    warnings += _judge_yield(fates, cutting, bam)
+    warnings += profiles.judge(table, bam, recipe.has_untried_table)
     selected = fates.attempted + fates.fates["missing_from_pod5"]
     return Check(
         chemistry=reads.chemistry(recipe.spec.molecule),
         kits=tuple(sorted({run["sequencing_kit"].upper() for run in reads.runs})),
         basecallers=tuple(sorted(extraction.basecallers)),
+        programs=tuple(basecall_programs(reads.header)),
         pod5_files=len(reads.pod5),
         pod5_reads=reads.index.read_count(),
         records=fates.records,
@@ -85,6 +90,16 @@ def _expected_fates(extraction: Extraction) -> Fates:
     extracted = fates.fates["extracted"] + fates.records - sum(fates.fates.values())
     counts = fates.fates | {"extracted": extracted}
     return Fates(records=fates.records, chunks=extracted, fates=counts)
+
+
+def _judge_yield(fates: Fates, cutting: Cutting, bam: Path) -> list[str]:
+    limit = cutting.accounting.max_failure_fraction
+    if fates.records < RECORDS:
+        # That was the whole sample.
+        return fates.judge(bam, cutting.sites.describe(), limit) or _low_yield(fates, bam)
+    if fates.failed >= ENOUGH_FAILURES and fates.chunks < LOW_SHARE * fates.failed:
+        fates.require_few_failures(bam, limit)
+    return _low_yield(fates, bam)
 
 
 def _low_yield(fates: Fates, bam: Path) -> list[str]:

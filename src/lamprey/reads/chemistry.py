@@ -51,10 +51,12 @@ def detect(
     if not evidence:
         kinds = {run["experiment_type"].lower() for run in runs}
         evidence = {f"experiment type {kind!r}": _model_molecule(kind) for kind in kinds}
-    if not stated and len(set(evidence.values())) > 1:
+    # Stating the molecule overrules the run's settings, but not reads of both kinds.
+    if len(set(map(_model_molecule, models)) if stated else set(evidence.values())) > 1:
         found = ", ".join(f"{clue} is {kind.upper()}" for clue, kind in evidence.items())
         raise LampreyError(
-            f"{source}: DNA is mixed with RNA ({found}); give the files of one kind of molecule"
+            f"{source}: DNA is mixed with RNA ({found}); give the files of one kind of molecule "
+            "or, if the run was set up with the wrong kit, state the molecule"
         )
     molecule = stated or next(iter(evidence.values()), "dna")
     found_in_runs = {
@@ -67,8 +69,21 @@ def detect(
     return next(iter(found_in_runs), None)
 
 
+def basecall_programs(header: str) -> list[str]:
+    """The basecallers in `@PG` lines, with their versions. Dorado's other tools do not count."""
+    found = set()
+    for line in header.splitlines():
+        fields = {field[:2]: field[3:] for field in line.split("\t")[1:]}
+        name, step = fields.get("PN", "").lower(), fields.get("ID", "").lower()
+        is_basecaller = re.search("dorado|guppy|bonito|buttery|basecall", name)
+        if line.startswith("@PG") and is_basecaller and not re.match("align|demux|trim", step):
+            found.add(f"{name} {fields.get('VN', '')}".strip())
+    return sorted(found)
+
+
 def known_faults(header: str, molecule: Molecule) -> list[str]:
-    versions = re.findall(r"^@PG.*\tPN:dorado\t.*?VN:(\d+)\.(\d+)\.(\d+)", header, re.MULTILINE)
+    programs = "\n".join(basecall_programs(header))
+    versions = re.findall(r"^dorado (\d{1,9})\.(\d{1,9})\.(\d{1,9})", programs, re.MULTILINE)
     return [
         f"Dorado {'.'.join(version)} has a known tag fault: {fault}; "
         f"Dorado {'.'.join(map(str, fixed))} mends it"

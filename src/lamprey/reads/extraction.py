@@ -15,7 +15,7 @@ from lamprey.extension import native
 from lamprey.progress import progress, warn
 from lamprey.reads.chemistry import basecall_models, detect
 from lamprey.reads.fates import MEANING, Fates
-from lamprey.reads.files import OpenReads
+from lamprey.reads.files import OpenReads, Traffic
 from lamprey.reads.level_tables import level_values
 from lamprey.reads.pairing import PROFILE_BASES, Profiles
 from lamprey.reads.per_read import read_anchors
@@ -110,6 +110,9 @@ class Extraction:
         """The fields of `Progress` in `rust/core/src/extractor/mod.rs`."""
         return json.loads(self._native.progress())
 
+    def traffic(self) -> Traffic:
+        return Traffic(**self.status()["traffic"])
+
     def fates(self) -> list[Fates]:
         status = self.status()
         return [
@@ -133,11 +136,11 @@ class Extraction:
             while self._native.plan_some():
                 report(self.status()["records"])
         status, bam = self.status(), self.reads.files.bam[0]
-        if not status["records_with_moves"] and (status["planned"] or self.fates()[0].attempted):
+        if not status["has_moves"] and (status["planned"] or self.fates()[0].attempted):
             raise LampreyError(f"{bam}: {MEANING['no_moves']}, or give moves_bam")
         self.basecallers = self.reads.basecall_models | basecall_models(status["read_groups"])
-        if self.basecallers != self.reads.basecall_models:
-            detect(self.reads.runs, self.basecallers, None, bam)
+        # Without runs, this only compares the models with each other.
+        detect([], self.basecallers, None, bam)
 
     def _arrays(self) -> Iterator[list[dict[str, Any]]]:
         with progress("cutting reads", self.status()["planned"]) as report:

@@ -38,6 +38,12 @@ class Cutting(Settings):
     accounting: Accounting = Accounting()
     threads: Threads = 0
 
+    @property
+    def inputs(self) -> list[Path | None]:
+        files, sites = self.files, self.sites
+        tables = [self.levels, sites.bed, sites.anchors, self.filter.region_bed]
+        return [*files.pod5, *files.bam, *files.moves_bam, self.reference, *tables]
+
     def open(self, scratch: Path, fate_listing: Path | None = None) -> tuple[OpenReads, Recipe]:
         self.chunks.check_inputs(self.levels is not None)
         reads = OpenReads(self.files, scratch, self.threads)
@@ -88,6 +94,7 @@ class Preparation:
         """A shard's yield is judged later, with those of the sample's other shards."""
         cutting, fates = self._cutting, self._extraction.fates()[0]
         limit = cutting.accounting.max_failure_fraction
+        log.info("%s", self._extraction.traffic())
         log.info("%s", fates.yield_line())
         if not is_shard:
             warn(fates.judge(cutting.files.bam[0], cutting.sites.describe(), limit))

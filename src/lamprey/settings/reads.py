@@ -23,7 +23,9 @@ class ReadFiles(Settings):
     moves_bam: Several[UserPath] = Field(
         (), description="The basecaller's BAM, where the aligned one lost its move tables."
     )
-    skip_bad_files: bool = Field(False, description="Go on without POD5 files that do not open.")
+    skip_bad_files: bool = Field(
+        False, description="Go on without POD5s and BAMs that do not open."
+    )
 
 
 class Filter(Settings):

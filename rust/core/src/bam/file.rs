@@ -34,6 +34,7 @@ pub struct AlignmentFile {
     stream: Text,
     /// For SAM, the references in the form that noodles' encoder wants.
     sam_header: Option<sam::Header>,
+    lines_read: usize,
 }
 
 impl AlignmentFile {
@@ -53,24 +54,31 @@ impl AlignmentFile {
         } else {
             return Err(Error::at(path, "not a BAM or SAM file; give the basecaller's BAM"));
         };
-        Ok(Self { path: path.to_owned(), header, stream, sam_header })
+        let lines_read = header.text.lines().count();
+        Ok(Self { path: path.to_owned(), header, stream, sam_header, lines_read })
     }
 
     pub fn next_record(&mut self) -> Result<Option<Record>> {
-        let Some(bytes) = self.next_bytes().at(&self.path)? else { return Ok(None) };
+        let Some(bytes) = self.next_bytes()? else { return Ok(None) };
         let record = Record::new(bytes);
         record.map(Some).ok_or_else(|| Error::damaged(&self.path, "a record is malformed"))
     }
 
-    fn next_bytes(&mut self) -> io::Result<Option<Vec<u8>>> {
-        while !self.stream.fill_buf()?.is_empty() {
+    fn next_bytes(&mut self) -> Result<Option<Vec<u8>>> {
+        while !self.stream.fill_buf().at(&self.path)?.is_empty() {
             let Some(header) = &self.sam_header else {
-                return read_block(&mut self.stream).map(Some);
+                return read_block(&mut self.stream).map(Some).at(&self.path);
             };
             let mut line = Vec::new();
-            self.stream.read_until(b'\n', &mut line)?;
-            if !line.trim_ascii().is_empty() {
-                return encode_sam(line.trim_ascii_end(), header).map(Some);
+            self.stream.read_until(b'\n', &mut line).at(&self.path)?;
+            self.lines_read += 1;
+            line.truncate(line.trim_ascii_end().len());
+            if !line.is_empty() {
+                return encode_sam(&mut line, header).map(Some).map_err(|cause| {
+                    let remedy = "write the file again with its header: samtools view -h";
+                    let line = self.lines_read;
+                    Error::at(&self.path, format!("line {line} is not SAM ({cause}); {remedy}"))
+                });
             }
         }
         Ok(None)
@@ -116,12 +124,17 @@ fn for_encoder(header: &Header) -> sam::Header {
     sam::Header::builder().set_reference_sequences(references.collect()).build()
 }
 
-fn encode_sam(line: &[u8], header: &sam::Header) -> io::Result<Vec<u8>> {
-    if memchr::memchr_iter(b'\t', line).count() < 10 || !line.is_ascii() {
-        return Err(invalid("a SAM line lacks fields, or is not ASCII"));
+fn encode_sam(line: &mut [u8], header: &sam::Header) -> io::Result<Vec<u8>> {
+    let tabs: Vec<usize> = memchr::memchr_iter(b'\t', line).take(10).collect();
+    if tabs.len() < 10 || !line.is_ascii() {
+        return Err(invalid("it lacks fields, or is not ASCII"));
+    }
+    // Some basecallers write RNA with U, which noodles would store as N.
+    for base in &mut line[tabs[8]..tabs[9]] {
+        *base = if base.eq_ignore_ascii_case(&b'U') { b'T' } else { *base };
     }
     let mut record = sam::Record::default();
-    sam::io::Reader::new(line).read_record(&mut record)?;
+    sam::io::Reader::new(&*line).read_record(&mut record)?;
     let mut writer = noodles_bam::io::Writer::from(Vec::new());
     writer.write_alignment_record(header, &record)?;
     read_block(&mut writer.get_ref().as_slice())

@@ -14,6 +14,14 @@ use crate::bases::UNKNOWN;
 const FIXED_BYTES: usize = 32;
 /// Base codes of BAM's 4-bit letters, `=ACMGRSVTWYHKDBN`.
 const CODES: [u8; 16] = [4, 0, 1, 4, 2, 4, 4, 4, 3, 4, 4, 4, 4, 4, 4, UNKNOWN];
+const PAIRS: [[u8; 2]; 256] = {
+    let (mut pairs, mut byte) = ([[0; 2]; 256], 0);
+    while byte < 256 {
+        pairs[byte] = [CODES[byte >> 4], CODES[byte & 15]];
+        byte += 1;
+    }
+    pairs
+};
 
 /// A record's bytes, with every length checked, so that no accessor can overrun them.
 pub struct Record {
@@ -80,13 +88,31 @@ impl Record {
     }
 
     pub fn cigar(&self) -> Option<Vec<Op>> {
-        self.view().cigar().iter().collect::<Result<_, _>>().ok()
+        let view = self.view();
+        // A CIGAR too long for its field is in the CG tag, whose type noodles takes on trust.
+        let may_be_long = self.bytes[12..14] == [2, 0];
+        if may_be_long && self.array(b"CG").is_some_and(|ops| ops.width() != 4) {
+            return None;
+        }
+        let (stored, mut ops) = (view.cigar(), Vec::new());
+        ops.reserve(stored.len());
+        for op in stored.iter() {
+            ops.push(op.ok()?);
+        }
+        Some(ops)
+    }
+
+    /// Whether SEQ holds `=` in place of bases, as after `samtools calmd -e`.
+    pub fn omits_matching_bases(&self) -> bool {
+        let packed = self.view().sequence();
+        let pairs = packed.as_bytes()[..packed.len() / 2].iter();
+        pairs.fold(false, |found, &pair| found | (pair & 15 == 0) | (pair & 0xf0 == 0))
     }
 
     /// SEQ as base codes.
     pub fn sequence(&self) -> Vec<u8> {
         let packed = self.view().sequence();
-        let unpack = |&byte: &u8| [CODES[usize::from(byte >> 4)], CODES[usize::from(byte & 15)]];
+        let unpack = |&byte: &u8| PAIRS[usize::from(byte)];
         let mut codes = packed.as_bytes().iter().map(unpack).collect::<Vec<_>>().into_flattened();
         codes.truncate(packed.len());
         codes

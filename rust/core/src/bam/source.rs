@@ -131,5 +131,7 @@ impl SignalTagStore {
 }
 
 fn is_signal_tag(tag: Tag) -> bool {
-    matches!(tag.name(), b"mv" | b"ts" | b"ns" | b"sp" | b"pi" | b"dx" | b"RG")
+    // A `ts` that is no number is the aligner's transcript strand.
+    matches!(tag.name(), b"mv" | b"ns" | b"sp" | b"pi" | b"dx" | b"RG")
+        || (tag.name() == b"ts" && tag.integer().is_some())
 }

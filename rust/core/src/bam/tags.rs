@@ -19,6 +19,8 @@ impl<'a> Iterator for Tags<'a> {
                 let count = u32::from_le_bytes(value.get(1..5)?.try_into().ok()?);
                 5 + width(value[0])? * count as usize
             }
+            // htslib writes doubles, which the specification lacks.
+            b'd' => 8,
             kind => width(kind)?,
         };
         let (tag, rest) = self.0.split_at_checked(3 + length)?;

@@ -21,13 +21,15 @@ use crate::{
 const STEP_BYTES: u64 = 16 << 20;
 /// Pieces that a step is cut into for each thread, so that they finish together.
 const PIECES_PER_THREAD: usize = 16;
+/// One long read of junk must not decide whether a sample's signal and bases belong together.
+const FEWEST_PROFILES: usize = 10;
 
 /// A record's encoded plans, with its signal.
 struct Loaded {
     position: u32,
     plans: Vec<u8>,
     rows: Vec<SignalRow>,
-    wants_profile: bool,
+    profile_bases: usize,
 }
 
 /// The chunks, and each read's name and fate, for one recipe.
@@ -46,12 +48,14 @@ struct Loader {
     sweep: Sweep,
     /// The size of the largest recipe's chunk, which limits the sites in a step.
     chunk_bytes: u64,
-    profile_bases: usize,
+    /// Bases still to profile, and the most that one read may give.
+    profile_bases: (usize, usize),
 }
 
 impl Cutting {
     pub fn new(index: Arc<Index>, cutters: Vec<Cutter>, profile_bases: usize) -> Self {
         let chunk_bytes = cutters.iter().map(|cutter| cutter.spec.chunk_bytes()).max().unwrap_or(0);
+        let profile_bases = (profile_bases, profile_bases.div_ceil(FEWEST_PROFILES));
         let loader =
             Loader { plans: None, sweep: Sweep::new(index.clone()), chunk_bytes, profile_bases };
         Self { index, cutters, loader, waiting: Vec::new() }
@@ -102,14 +106,11 @@ impl Loader {
             let Some((position, plans)) = plans.pop()? else { break };
             let size = Size::of(&plans);
             made += size.sites * self.chunk_bytes + plans.len() as u64;
-            let wants_profile = self.profile_bases > 0;
-            self.profile_bases = self.profile_bases.saturating_sub(size.bases);
-            loaded.push(Loaded {
-                position,
-                rows: self.sweep.rows(position)?,
-                plans,
-                wants_profile,
-            });
+            let (left, most) = &mut self.profile_bases;
+            let profile_bases = if *left > 0 { size.bases.min(*most) } else { 0 };
+            *left = left.saturating_sub(profile_bases);
+            let rows = self.sweep.rows(position)?;
+            loaded.push(Loaded { position, rows, plans, profile_bases });
         }
         Ok(loaded)
     }
@@ -139,16 +140,19 @@ pub fn encode(plans: &[Option<Plan>]) -> Vec<u8> {
 
 fn cut_piece(piece: &[Loaded], cutters: &[Cutter], index: &Index) -> Result<Vec<Outcome>> {
     let mut outcomes: Vec<Outcome> = cutters.iter().map(|_| Outcome::default()).collect();
+    let mut decoded = Vec::new();
     for loaded in piece {
         let (_, plans): (Size, Vec<Option<Plan>>) =
             postcard::from_bytes(&loaded.plans).expect("`encode` wrote it");
         let read = &index.reads[loaded.position as usize];
         let damaged = || Error::damaged(&index.paths[read.file as usize], "its signal is corrupt");
+        // Recipes differ in how they cut a read, but not in which samples it has.
+        let trimmed = plans.iter().flatten().next().map_or(0..0, |plan| plan.trimmed.clone());
+        let wanted = trimmed.start as usize..trimmed.end as usize;
+        let signal = sweep::decode(&loaded.rows, wanted, &mut decoded).ok_or_else(damaged)?;
         for ((plan, cutter), (batch, fates)) in plans.into_iter().zip(cutters).zip(&mut outcomes) {
             let Some(plan) = plan else { continue };
-            let wanted = plan.trimmed.start as usize..plan.trimmed.end as usize;
-            let signal = sweep::decode(&loaded.rows, wanted).ok_or_else(damaged)?;
-            let cut = cutter.cut(&plan, read, signal, loaded.wants_profile, &mut batch.tensors);
+            let cut = cutter.cut(&plan, read, signal, loaded.profile_bases, &mut batch.tensors);
             let fate = cut.map(|profile| batch.describe(&plan, read, profile)).err();
             fates.push((plan.name, fate.unwrap_or(Fate::Extracted)));
         }

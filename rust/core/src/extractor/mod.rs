@@ -62,14 +62,14 @@ pub struct Request {
     pub max_records: Option<u64>,
     /// Plans only about this many reads, the first in POD5 order. Fates are then incomplete.
     pub max_reads: Option<usize>,
-    /// Profiles the first reads, until they hold this many bases.
+    /// Profiles the first reads, until they hold this many bases. No read gives over a tenth.
     pub profile_bases: usize,
 }
 
 #[derive(Clone, Default, Serialize)]
 pub struct Progress {
     pub records: u64,
-    pub records_with_moves: u64,
+    pub has_moves: bool,
     pub read_groups: std::collections::BTreeSet<String>,
     /// Records that have a plan, and those of them that have been cut.
     pub planned: u64,
@@ -105,6 +105,7 @@ impl Extractor {
                 sites: sites.map(|sites| SiteFinder::new(sites, &header)).transpose()?,
                 anchor: spec.anchor,
                 molecule: spec.molecule,
+                chunk_bytes: spec.chunk_bytes(),
             });
             cutters.push(Cutter::new(spec));
             ledgers.push(Ledger::new(fate_listing.as_deref())?);

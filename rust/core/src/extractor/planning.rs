@@ -18,6 +18,7 @@ use crate::{
 
 const STEP_BYTES: usize = 4 << 20;
 const SORT_BYTES: usize = 32 << 20;
+const MAX_GROUPS: usize = 10_000;
 
 /// A record, with the position of its signal or the reason that it is left out.
 type Triaged = (Record, std::result::Result<u32, Fate>);
@@ -98,9 +99,9 @@ impl Intake {
         while bytes < STEP_BYTES && progress.records < self.max_records {
             let Some(record) = self.source.next_record()? else { break };
             progress.records += 1;
-            progress.records_with_moves += u64::from(record.array(b"mv").is_some());
+            progress.has_moves = progress.has_moves || record.array(b"mv").is_some();
             let group = String::from_utf8_lossy(record.text(b"RG").unwrap_or_default());
-            if !progress.read_groups.contains(group.as_ref()) {
+            if !progress.read_groups.contains(&*group) && progress.read_groups.len() < MAX_GROUPS {
                 progress.read_groups.insert(group.into_owned());
             }
             bytes += record.bytes().len();

@@ -4,9 +4,10 @@ use std::{
     fs::File,
     io,
     ops::Range,
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
+
+use rustix::{buffer::spare_capacity, io::retry_on_intr};
 
 use crate::error::{AtPath, Error, Result};
 
@@ -35,7 +36,8 @@ pub struct Container {
     pub traffic: Traffic,
     file: File,
     length: u64,
-    position: u64,
+    /// Where the last read ended.
+    position: Option<u64>,
     contents: Vec<(i16, Range<u64>)>,
 }
 
@@ -44,7 +46,7 @@ impl Container {
         let file = File::open(path).at(path)?;
         let length = file.metadata().at(path)?.len();
         let (path, traffic) = (path.to_owned(), Traffic::default());
-        let mut this = Self { path, traffic, file, length, position: 0, contents: Vec::new() };
+        let mut this = Self { path, traffic, file, length, position: None, contents: Vec::new() };
         if length < 8 || this.read(0..8)? != SIGNATURE {
             let remedy = "give POD5 files (convert FAST5 with: pod5 convert fast5)";
             return Err(Error::at(&this.path, format!("not a POD5 file; {remedy}")));
@@ -62,14 +64,18 @@ impl Container {
         if range.start > range.end || range.end > self.length {
             return Err(self.damaged("it points past its own end"));
         }
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        self.file.read_exact_at(&mut bytes, range.start).at(&self.path)?;
+        let bytes = read_at(&self.file, &range).at(&self.path)?;
+        let position = self.position.replace(range.end).unwrap_or(range.start);
         self.traffic.reads += 1;
         self.traffic.bytes += bytes.len() as u64;
-        self.traffic.forward_seeks += u64::from(range.start > self.position);
-        self.traffic.backward_seeks += u64::from(range.start < self.position);
-        self.position = range.end;
+        self.traffic.forward_seeks += u64::from(range.start > position);
+        self.traffic.backward_seeks += u64::from(range.start < position);
         Ok(bytes)
+    }
+
+    /// Carries on the count of earlier files, and forgets the reading of this one's footers.
+    pub fn count_from(&mut self, traffic: Traffic) {
+        (self.traffic, self.position) = (traffic, None);
     }
 
     pub fn damaged(&self, cause: impl std::fmt::Display) -> Error {
@@ -86,6 +92,21 @@ impl Container {
         let footer = self.read(end.wrapping_sub(length)..end)?;
         parse_footer(&footer).ok_or_else(|| self.damaged("its footer is malformed"))
     }
+}
+
+/// Unlike the standard library's calls, this need not zero the memory first.
+fn read_at(file: &File, range: &Range<u64>) -> io::Result<Vec<u8>> {
+    let length = (range.end - range.start) as usize;
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(length).map_err(|_| io::ErrorKind::InvalidData)?;
+    while bytes.len() < length {
+        let offset = range.start + bytes.len() as u64;
+        if retry_on_intr(|| rustix::io::pread(file, spare_capacity(&mut bytes), offset))? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    bytes.truncate(length);
+    Ok(bytes)
 }
 
 fn le<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {

@@ -102,15 +102,17 @@ impl Index {
     fn add_file(&mut self, path: &Path) -> Result<()> {
         let mut file = Container::open(path)?;
         let runs = Table::open(&mut file, Content::Runs)?;
+        let mut own_runs = Vec::new();
         for batch in 0..runs.batch_count() {
             let batch = runs.batch(&mut file, batch)?;
-            self.add_runs(&batch).ok_or_else(|| file.damaged("its run table is malformed"))?;
+            let added = self.add_runs(&batch, &mut own_runs);
+            added.ok_or_else(|| file.damaged("its run table is malformed"))?;
         }
         let first = self.reads.len();
         let reads = Table::open(&mut file, Content::Reads)?;
         for batch in 0..reads.batch_count() {
             let batch = reads.batch(&mut file, batch)?;
-            let added = self.add_reads(&batch, first);
+            let added = self.add_reads(&batch, first, &own_runs);
             added.ok_or_else(|| file.damaged("its read table is malformed"))?;
         }
         let rows = &self.signal_rows;
@@ -121,7 +123,8 @@ impl Index {
         Ok(())
     }
 
-    fn add_runs(&mut self, batch: &RecordBatch) -> Option<()> {
+    /// Appends the numbers of the batch's runs to `numbers`.
+    fn add_runs(&mut self, batch: &RecordBatch, numbers: &mut Vec<u32>) -> Option<()> {
         for row in 0..batch.num_rows() {
             let text = |name| Some(column::<StringArray>(batch, name)?.value(row).to_owned());
             let run = Run {
@@ -132,18 +135,16 @@ impl Index {
                 experiment_type: experiment_type(batch, row).unwrap_or_default(),
                 sample_rate: column::<UInt16Array>(batch, "sample_rate")?.value(row),
             };
-            if self.run_number(&run.acquisition_id).is_none() {
+            let number = self.runs.iter().position(|known| *known == run);
+            numbers.push(number.unwrap_or(self.runs.len()) as u32);
+            if number.is_none() {
                 self.runs.push(run);
             }
         }
         Some(())
     }
 
-    fn run_number(&self, acquisition_id: &str) -> Option<u32> {
-        self.runs.iter().position(|run| run.acquisition_id == acquisition_id).map(|at| at as u32)
-    }
-
-    fn add_reads(&mut self, batch: &RecordBatch, first_of_file: usize) -> Option<()> {
+    fn add_reads(&mut self, batch: &RecordBatch, first_of_file: usize, own: &[u32]) -> Option<()> {
         let ids = column::<FixedSizeBinaryArray>(batch, "read_id")?;
         let signal = column::<ListArray>(batch, "signal")?;
         let rows = signal.values().as_primitive_opt::<UInt64Type>()?.values();
@@ -152,7 +153,8 @@ impl Index {
         let scales = column::<Float32Array>(batch, "calibration_scale")?;
         let runs = column::<DictionaryArray<Int16Type>>(batch, "run_info")?;
         let run_names = runs.values().as_string_opt::<i32>()?;
-        let run_numbers: Vec<_> = run_names.iter().map(|name| self.run_number(name?)).collect();
+        let number = |id: &str| own.iter().find(|&&at| self.runs[at as usize].acquisition_id == id);
+        let run_numbers: Vec<_> = run_names.iter().map(|id| number(id?).copied()).collect();
         for (row, ends) in signal.value_offsets().windows(2).enumerate() {
             let rows_start = self.signal_rows.len().try_into().ok()?;
             for &signal_row in rows.get(ends[0] as usize..ends[1] as usize)? {

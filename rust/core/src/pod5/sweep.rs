@@ -11,13 +11,13 @@ use arrow_buffer::{Buffer, ScalarBuffer};
 use super::{
     container::{Container, Content, Traffic},
     index::{Index, Read},
-    table::{Table, column},
+    table::{BatchHead, Table, column},
     vbz,
 };
 use crate::error::Result;
 
 /// The most batch data held for reads still to come, when reads' rows interleave.
-const READ_AHEAD_BYTES: u64 = 64 << 20;
+const READ_AHEAD_BYTES: u64 = 96 << 20;
 
 /// One row of a signal table, as it is stored.
 pub enum SignalRow {
@@ -35,8 +35,13 @@ impl SignalRow {
 }
 
 /// Samples `wanted` of a read, decoding only the rows that hold them. None if a row is damaged.
-pub fn decode(rows: &[SignalRow], wanted: Range<usize>) -> Option<Vec<i16>> {
-    let (mut signal, mut start, mut skipped) = (Vec::new(), 0, 0);
+pub fn decode<'a>(
+    rows: &[SignalRow],
+    wanted: Range<usize>,
+    signal: &'a mut Vec<i16>,
+) -> Option<&'a [i16]> {
+    let (mut start, mut skipped) = (0, 0);
+    signal.clear();
     for row in rows {
         if start >= wanted.end {
             break;
@@ -44,13 +49,11 @@ pub fn decode(rows: &[SignalRow], wanted: Range<usize>) -> Option<Vec<i16>> {
         start += row.samples();
         match row {
             _ if start <= wanted.start => skipped = start,
-            SignalRow::Compressed { bytes, samples } => vbz::decode(bytes, *samples, &mut signal)?,
+            SignalRow::Compressed { bytes, samples } => vbz::decode(bytes, *samples, signal)?,
             SignalRow::Plain(values) => signal.extend_from_slice(values),
         }
     }
-    signal.truncate(wanted.end - skipped);
-    signal.drain(..(wanted.start - skipped).min(signal.len()));
-    (signal.len() == wanted.len()).then_some(signal)
+    signal.get(wanted.start - skipped..wanted.end - skipped)
 }
 
 pub struct Sweep {
@@ -72,7 +75,7 @@ impl Sweep {
             slot => {
                 let mut file = Container::open(&self.index.paths[read.file as usize])?;
                 let table = Table::open(&mut file, Content::Signal)?;
-                file.traffic = self.traffic;
+                file.count_from(self.traffic);
                 let table = SignalTable { file, table, ends: Vec::new(), held: BTreeMap::new() };
                 &mut slot.insert((read.file, table)).1
             }
@@ -93,20 +96,17 @@ struct SignalTable {
     table: Table,
     /// The row after each batch passed so far. Batches may differ in size.
     ends: Vec<u64>,
-    held: BTreeMap<usize, RecordBatch>,
+    /// Batches by number, each with its size in bytes.
+    held: BTreeMap<usize, (RecordBatch, u64)>,
 }
 
 impl SignalTable {
     fn rows(&mut self, read: &Read, numbers: &[u32]) -> Result<Vec<SignalRow>> {
         let mut rows = Vec::with_capacity(numbers.len());
         for &number in numbers {
-            let is_first = rows.is_empty();
-            let batch = self.load(number.into(), if is_first { 0 } else { READ_AHEAD_BYTES })?;
-            if is_first {
-                self.held.retain(|&held, _| held >= batch);
-            }
+            let batch = self.load(number.into(), rows.is_empty())?;
             let start = batch.checked_sub(1).map_or(0, |before| self.ends[before]);
-            let row = signal_row(&self.held[&batch], (u64::from(number) - start) as usize, read);
+            let row = signal_row(&self.held[&batch].0, (u64::from(number) - start) as usize, read);
             rows.push(row.ok_or_else(|| self.file.damaged("a read points at another's signal"))?);
         }
         if rows.iter().map(SignalRow::samples).sum::<usize>() != read.samples as usize {
@@ -115,8 +115,9 @@ impl SignalTable {
         Ok(rows)
     }
 
-    /// Holds the batch of `row`, and up to `read_ahead` bytes of the batches on the way there.
-    fn load(&mut self, row: u64, mut read_ahead: u64) -> Result<usize> {
+    /// Holds the batch of `row`. No later read needs what lies before a read's first row, but the
+    /// batches on the way to its other rows are held for them, as far as there is room.
+    fn load(&mut self, row: u64, is_first: bool) -> Result<usize> {
         while self.ends.last().is_none_or(|&end| end <= row) {
             let batch = self.ends.len();
             if batch == self.table.batch_count() {
@@ -124,16 +125,33 @@ impl SignalTable {
             }
             let head = self.table.head(&mut self.file, batch)?;
             self.ends.push(self.ends.last().unwrap_or(&0) + head.rows);
-            read_ahead = read_ahead.saturating_sub(head.body.end - head.body.start);
-            if self.ends[batch] > row || read_ahead > 0 {
-                self.held.insert(batch, self.table.body(&mut self.file, &head)?);
+            if self.ends[batch] > row || (!is_first && self.held_bytes() < READ_AHEAD_BYTES) {
+                self.hold(batch, &head)?;
             }
         }
         let batch = self.ends.partition_point(|&end| end <= row);
+        if is_first {
+            self.held.retain(|&held, _| held >= batch);
+        }
         if !self.held.contains_key(&batch) {
-            self.held.insert(batch, self.table.batch(&mut self.file, batch)?);
+            let head = self.table.head(&mut self.file, batch)?;
+            self.hold(batch, &head)?;
         }
         Ok(batch)
+    }
+
+    /// Makes room by dropping the batches that will be needed last.
+    fn hold(&mut self, batch: usize, head: &BatchHead) -> Result<()> {
+        while self.held_bytes() >= READ_AHEAD_BYTES {
+            self.held.pop_last();
+        }
+        let body = self.table.body(&mut self.file, head)?;
+        self.held.insert(batch, (body, head.body.end - head.body.start));
+        Ok(())
+    }
+
+    fn held_bytes(&self) -> u64 {
+        self.held.values().map(|(_, bytes)| bytes).sum()
     }
 }
 

@@ -9,10 +9,8 @@ use std::{
     sync::Arc,
 };
 
-use arrow_array::{
-    RecordBatch,
-    builder::{ArrayBuilder, FixedSizeBinaryBuilder, LargeBinaryBuilder, UInt32Builder},
-};
+use arrow_array::{ArrayRef, FixedSizeBinaryArray, LargeBinaryArray, RecordBatch, UInt32Array};
+use arrow_buffer::{Buffer, OffsetBuffer};
 use arrow_ipc::{
     MetadataVersion,
     writer::{DictionaryHandling, FileWriter, IpcWriteOptions},
@@ -22,23 +20,30 @@ use uuid::Uuid;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{
-    container::{Content, SIGNATURE, write_footer},
+    container::{Content, SIGNATURE, Traffic, write_footer},
     index::Index,
     rewrite::{Layout, ReadRewriter, RunRewriter},
     sweep::{SignalRow, Sweep},
     vbz,
 };
-use crate::error::{AtPath, Error, Result};
+use crate::error::{AtPath, Error, Poll, Result};
 
 const SOFTWARE: &str = "lamprey";
 /// The `pod5` package takes every signal batch to be as long as the first.
 const ROWS_PER_BATCH: usize = 100;
 
 /// Writes the reads at `positions`, which ascend.
-pub fn write_reads(index: &Arc<Index>, positions: &[u32], path: &Path) -> Result<()> {
+pub fn write_reads(
+    index: &Arc<Index>,
+    positions: &[u32],
+    path: &Path,
+    poll: Poll,
+) -> Result<Traffic> {
     let layout = Layout::newest(index)?;
     let mut out = Output::create(path, identifier(index, positions), &layout.version)?;
-    out.table(Content::Signal, &signal_schema(), |table| write_signal(index, positions, table))?;
+    let mut sweep = Sweep::new(index.clone());
+    let reads = positions.iter().map(|&position| (position, index.reads[position as usize].id));
+    out.table(Content::Signal, &signal_schema(), |t| write_signal(&mut sweep, reads, t, poll))?;
     out.table(Content::Runs, &layout.runs, |table| {
         let mut rewriter = RunRewriter::default();
         index.paths.iter().try_for_each(|path| rewriter.copy(path, table))
@@ -49,7 +54,7 @@ pub fn write_reads(index: &Arc<Index>, positions: &[u32], path: &Path) -> Result
         let mut by_file = positions.chunk_by(|a, b| file_of(a) == file_of(b));
         by_file.try_for_each(|positions| rewriter.copy(positions, table))
     })?;
-    out.finish()
+    out.finish().map(|()| sweep.traffic())
 }
 
 /// The same reads give the same identifier, and so the same bytes.
@@ -73,37 +78,55 @@ fn signal_schema() -> Schema {
     ])
 }
 
-fn write_signal(index: &Arc<Index>, positions: &[u32], table: &mut TableWriter) -> Result<()> {
-    let mut sweep = Sweep::new(index.clone());
-    let mut rows = Vec::new();
-    for &position in positions {
+fn write_signal(
+    sweep: &mut Sweep,
+    reads: impl Iterator<Item = (u32, [u8; 16])>,
+    table: &mut TableWriter,
+    poll: Poll,
+) -> Result<()> {
+    let mut rows = SignalRows::default();
+    for (position, id) in reads {
         for row in sweep.rows(position)? {
-            // A copy, so that a sparse selection does not hold a hundred whole batches.
-            let bytes = match &row {
-                SignalRow::Compressed { bytes, .. } => bytes.to_vec(),
-                SignalRow::Plain(values) => vbz::encode(values).at(table.path)?,
-            };
-            rows.push((index.reads[position as usize].id, bytes, row.samples() as u32));
-            if rows.len() == ROWS_PER_BATCH {
-                table.write(signal_batch(&std::mem::take(&mut rows), table.schema.clone()))?;
+            rows.ids.push(id);
+            rows.samples.push(row.samples() as u32);
+            match &row {
+                SignalRow::Compressed { bytes, .. } => rows.bytes.extend_from_slice(bytes),
+                SignalRow::Plain(values) => rows.bytes.extend(vbz::encode(values).at(table.path)?),
+            }
+            rows.ends.push(rows.bytes.len() as i64);
+            if rows.ids.len() == ROWS_PER_BATCH {
+                rows.write(table)?;
+                poll()?;
             }
         }
     }
-    if rows.is_empty() { Ok(()) } else { table.write(signal_batch(&rows, table.schema.clone())) }
+    if rows.ids.is_empty() { Ok(()) } else { rows.write(table) }
 }
 
-fn signal_batch(rows: &[([u8; 16], Vec<u8>, u32)], schema: SchemaRef) -> Built {
-    let bytes = rows.iter().map(|row| row.1.len()).sum();
-    let mut ids = FixedSizeBinaryBuilder::new(16);
-    let mut signal = LargeBinaryBuilder::with_capacity(rows.len(), bytes);
-    let mut samples = UInt32Builder::new();
-    for (id, bytes, count) in rows {
-        ids.append_value(id)?;
-        signal.append_value(bytes);
-        samples.append_value(*count);
+#[derive(Default)]
+struct SignalRows {
+    ids: Vec<[u8; 16]>,
+    bytes: Vec<u8>,
+    ends: Vec<i64>,
+    samples: Vec<u32>,
+}
+
+impl SignalRows {
+    /// Leaves no rows, but keeps their memory for the next.
+    fn write(&mut self, table: &mut TableWriter) -> Result<()> {
+        let bytes = Buffer::from_vec(std::mem::take(&mut self.bytes));
+        let offsets = OffsetBuffer::new([0].into_iter().chain(self.ends.drain(..)).collect());
+        let ids = Buffer::from_iter(self.ids.drain(..).flatten());
+        let columns: Vec<ArrayRef> = vec![
+            Arc::new(FixedSizeBinaryArray::new(16, ids, None)),
+            Arc::new(LargeBinaryArray::new(offsets, bytes.clone(), None)),
+            Arc::new(UInt32Array::from_iter_values(self.samples.drain(..))),
+        ];
+        table.write(RecordBatch::try_new(table.schema.clone(), columns))?;
+        self.bytes = bytes.into_vec().unwrap_or_default();
+        self.bytes.clear();
+        Ok(())
     }
-    let columns: [&mut dyn ArrayBuilder; 3] = [&mut ids, &mut signal, &mut samples];
-    RecordBatch::try_new(schema, columns.map(|column| column.finish()).to_vec())
 }
 
 pub type Built = std::result::Result<RecordBatch, ArrowError>;

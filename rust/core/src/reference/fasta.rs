@@ -32,6 +32,7 @@ pub struct Fasta {
 struct Scan {
     text: Text,
     stored: u64,
+    is_storing: bool,
     ambiguities: Ambiguities,
 }
 
@@ -53,7 +54,12 @@ impl Fasta {
             store: tempfile::tempfile_in(scratch).at(scratch)?,
             scratch: scratch.to_owned(),
             starts: vec![OnceLock::new(); header.references.len()],
-            scan: Mutex::new(Scan { text, stored: 0, ambiguities: Ambiguities::new() }),
+            scan: Mutex::new(Scan {
+                text,
+                stored: 0,
+                is_storing: true,
+                ambiguities: Ambiguities::new(),
+            }),
         })
     }
 
@@ -69,9 +75,10 @@ impl Fasta {
         Ok(bases)
     }
 
-    /// Reads and checks the rest of the file.
+    /// Reads and checks the rest of the file, after the last fetch.
     pub fn finish(&self) -> Result<Ambiguities> {
         let mut scan = self.scan.lock().expect("scanning does not panic");
+        scan.is_storing = false;
         while self.read_sequence(&mut scan)? {}
         Ok(scan.ambiguities.clone())
     }
@@ -133,7 +140,9 @@ impl Fasta {
                     _ => runs.push((position, position + 1)),
                 }
             }
-            self.store.write_all_at(&bases, scan.stored).at(&self.scratch)?;
+            if scan.is_storing {
+                self.store.write_all_at(&bases, scan.stored).at(&self.scratch)?;
+            }
             scan.stored += bases.len() as u64;
         }
         Ok(runs)
@@ -143,8 +152,12 @@ impl Fasta {
     fn next_bases(&self, scan: &mut Scan) -> Result<Option<Vec<u8>>> {
         let buffer = scan.text.fill_buf().at(&self.path)?;
         let length = memchr::memchr(b'>', buffer).unwrap_or(buffer.len());
-        let letters = buffer[..length].iter().filter(|letter| !letter.is_ascii_whitespace());
-        let bases = letters.map(|&letter| code(letter)).collect();
+        let mut bases = Vec::with_capacity(length);
+        let mut start = 0;
+        for end in memchr::memchr3_iter(b'\n', b'\r', b' ', &buffer[..length]).chain([length]) {
+            bases.extend(buffer[start..end].trim_ascii().iter().map(|&letter| code(letter)));
+            start = end;
+        }
         scan.text.consume(length);
         Ok((length > 0).then_some(bases))
     }

@@ -76,6 +76,9 @@ impl Reference {
 }
 
 fn disagreement(fasta: &[u8], md: &[u8], read: &Aligned, name: &str) -> Option<String> {
+    if fasta == md {
+        return None;
+    }
     let differs = |(&a, &b): (&u8, &u8)| a != b && a != UNKNOWN && b != UNKNOWN;
     let at = fasta.iter().zip(md).position(differs)?;
     let position = read.exons.iter().cloned().flatten().nth(at)? + 1;

@@ -1,5 +1,7 @@
 //! Arithmetic on one read's signal.
 
 pub mod levels;
+pub mod levels_text;
 pub mod normalise;
+pub mod order;
 pub mod refine;

@@ -1,5 +1,7 @@
 //! Finds the shift and scale that make reads comparable.
 
+use super::order;
+
 /// Makes the median absolute deviation estimate a normal distribution's SD.
 const MAD_TO_SD: f64 = 1.4826;
 /// Bases left out of the level fit at each end of a read that can spare them.
@@ -26,14 +28,8 @@ impl Scaling {
 }
 
 pub fn median_mad(signal: &[i16]) -> Option<Scaling> {
-    let (lowest, counts) = histogram(signal)?;
-    let twice_median = twice_median(&counts, signal.len());
-    let mut twice_deviations = vec![0; 2 * counts.len()];
-    for (value, count) in counts.iter().enumerate() {
-        twice_deviations[(2 * value).abs_diff(twice_median)] += count;
-    }
-    let mad = self::twice_median(&twice_deviations, signal.len()) as f64 / 4.0;
-    Scaling::new(f64::from(lowest) + twice_median as f64 / 2.0, MAD_TO_SD * mad)
+    let (median, deviation) = order::median_and_deviation(signal)?;
+    Scaling::new(median, MAD_TO_SD * deviation)
 }
 
 pub fn zscore(signal: &[i16]) -> Option<Scaling> {
@@ -45,11 +41,9 @@ pub fn zscore(signal: &[i16]) -> Option<Scaling> {
 
 /// Clips the signal to the samples nearest its 1% and 99% quantiles.
 pub fn clip_outliers(signal: &mut [i16]) {
-    let Some((lowest, counts)) = histogram(signal) else { return };
-    let [low, high] = [0.01, 0.99].map(|share| {
-        let rank = (share * (signal.len() - 1) as f64).round_ties_even() as usize;
-        (i32::from(lowest) + ranked(&counts, rank) as i32) as i16
-    });
+    let last = signal.len().saturating_sub(1) as f64;
+    let ranks = [0.01, 0.99].map(|share| (share * last).round_ties_even() as usize);
+    let Some([low, high]) = order::ranked(signal, ranks) else { return };
     signal.iter_mut().for_each(|sample| *sample = (*sample).clamp(low, high));
 }
 
@@ -81,34 +75,6 @@ fn quantiles(values: &[f32]) -> [f64; 19] {
         let rank = ((step + 1) * (keys.len() - 1)) as f64 / 20.0;
         value(rank.floor()) + rank.fract() * (value(rank.ceil()) - value(rank.floor()))
     })
-}
-
-/// The lowest sample, and how often each value from there up occurs.
-fn histogram(signal: &[i16]) -> Option<(i16, Vec<u32>)> {
-    let (lowest, highest) = extremes(signal)?;
-    let mut counts = vec![0; usize::from(highest.abs_diff(lowest)) + 1];
-    for sample in signal {
-        counts[usize::from(sample.wrapping_sub(lowest) as u16)] += 1;
-    }
-    Some((lowest, counts))
-}
-
-pub fn extremes(signal: &[i16]) -> Option<(i16, i16)> {
-    Some((signal.iter().copied().reduce(i16::min)?, signal.iter().copied().reduce(i16::max)?))
-}
-
-/// The value with this rank, from 0.
-fn ranked(counts: &[u32], rank: usize) -> usize {
-    let mut seen = 0;
-    let reaches = |&count: &u32| {
-        seen += count as usize;
-        seen > rank
-    };
-    counts.iter().position(reaches).unwrap_or(0)
-}
-
-fn twice_median(counts: &[u32], total: usize) -> usize {
-    ranked(counts, (total - 1) / 2) + ranked(counts, total / 2)
 }
 
 #[cfg(test)]

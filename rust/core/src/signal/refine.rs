@@ -4,9 +4,20 @@
 //! terms are the same for every path, which leaves `D(e) - D(s)` with
 //! `D(t) = level^2 t - 2 level sum(y[..t])`. Each base then needs only a running minimum.
 
-use std::ops::Range;
+use std::{cell::RefCell, ops::Range};
 
 use super::{levels::or_zero, normalise::Scaling};
+use crate::simd::{running_minimum, smaller, widest};
+
+/// For each base and start s: the best cost of the bases before it, less its own D(s).
+#[derive(Default)]
+struct Table {
+    costs: Vec<f32>,
+    /// The least of a base's costs up to each start.
+    lowest: Vec<f32>,
+}
+
+thread_local!(static TABLE: RefCell<Table> = RefCell::default());
 
 pub struct Refiner {
     band: usize,
@@ -36,41 +47,38 @@ impl Refiner {
     }
 
     pub fn refine(&self, stretch: Stretch) {
-        #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") {
-            // SAFETY: the processor has AVX2.
-            return unsafe { self.refine_with_avx2(stretch) };
-        }
-        self.solve(stretch);
-    }
-
-    /// The same arithmetic in wider registers, so the results are identical.
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2")]
-    fn refine_with_avx2(&self, stretch: Stretch) {
-        self.solve(stretch);
+        TABLE.with_borrow_mut(|table| {
+            widest(
+                #[inline(always)]
+                || self.solve(stretch, table),
+            );
+        });
     }
 
     #[inline(always)]
-    fn solve(&self, stretch: Stretch) {
+    fn solve(&self, stretch: Stretch, Table { costs, lowest }: &mut Table) {
         let Stretch { signal, scaling, expected, bounds } = stretch;
         let (bases, origin) = (expected.len(), bounds[0]);
         let sums = running_sums(&signal[origin..bounds[bases]], scaling);
         let rows = self.rows(bounds);
-        // For each base and start s: the best cost of the bases before it, less its own D(s).
-        let mut costs = vec![0.0; rows[bases].offset + 1];
-        let mut scratch = Vec::new();
+        let size = costs.len().max(rows[bases].offset + 1);
+        costs.resize(size, 0.0);
+        lowest.resize(size, 0.0);
+        costs[0] = 0.0;
         for (i, pair) in rows.windows(2).enumerate() {
             let (done, rest) = costs.split_at_mut(pair[1].offset);
-            let next = &mut rest[..pair[1].starts.len()];
-            let lag = pair[1].starts.start - pair[0].starts.start;
-            self.best_starts(&done[pair[0].offset..], lag, next, &mut scratch);
+            let (own, next) = (&done[pair[0].offset..], &mut rest[..pair[1].starts.len()]);
+            let lowest = &mut lowest[pair[0].offset..pair[1].offset];
+            running_minimum(own, lowest);
+            self.best_starts(own, lowest, pair[1].starts.start - pair[0].starts.start, next);
             let levels = [i, i + 1].map(|base| or_zero(expected.get(base).copied().unwrap_or(0.0)));
             change_level(next, &sums, pair[1].starts.start, levels);
         }
         let mut end = bounds[bases] - origin;
-        for (i, row) in rows[..bases].iter().enumerate().rev() {
-            end = self.best_start(&costs[row.offset..], &row.starts, end);
+        for (i, Row { starts, offset }) in rows[..bases].iter().enumerate().rev() {
+            let cells = *offset..offset + starts.len();
+            let (costs, lowest) = (&costs[cells.clone()], &lowest[cells]);
+            end = starts.start + self.best_start(costs, lowest, end - starts.start);
             bounds[i] = origin + end;
         }
     }
@@ -95,9 +103,8 @@ impl Refiner {
 
     /// Sets `best[j]` to the least cost, with its penalty, of a start before `lag + j`.
     #[inline(always)]
-    fn best_starts(&self, costs: &[f32], lag: usize, best: &mut [f32], lowest: &mut Vec<f32>) {
+    fn best_starts(&self, costs: &[f32], lowest: &[f32], lag: usize, best: &mut [f32]) {
         let free_dwell = self.penalties.len() + 1;
-        running_minimum(costs, lowest);
         let first = free_dwell.saturating_sub(lag).min(best.len());
         let (too_near, rest) = best.split_at_mut(first);
         too_near.fill(f32::INFINITY);
@@ -116,10 +123,12 @@ impl Refiner {
 
     /// The earliest of the starts that give the base ending at `end` its least cost.
     #[inline(always)]
-    fn best_start(&self, costs: &[f32], starts: &Range<usize>, end: usize) -> usize {
-        let mut best = (f32::INFINITY, starts.start);
-        for (start, cost) in (starts.start..starts.end.min(end)).zip(costs) {
-            let cost = cost + self.penalties.get(end - start - 1).unwrap_or(&0.0);
+    fn best_start(&self, costs: &[f32], lowest: &[f32], end: usize) -> usize {
+        let free = &lowest[..end.saturating_sub(self.penalties.len()).min(lowest.len())];
+        let least = free.last().copied().unwrap_or(f32::INFINITY);
+        let mut best = (least, free.partition_point(|&cost| cost > least));
+        for (start, cost) in costs.iter().enumerate().take(end).skip(free.len()) {
+            let cost = cost + self.penalties[end - start - 1];
             if cost < best.0 {
                 best = (cost, start);
             }
@@ -128,28 +137,14 @@ impl Refiner {
     }
 }
 
-/// One instruction, unlike `f32::min`, which must care for NaN.
-#[inline(always)]
-fn smaller(a: f32, b: f32) -> f32 {
-    if a < b { a } else { b }
-}
-
-#[inline(always)]
-fn running_minimum(values: &[f32], lowest: &mut Vec<f32>) {
-    let mut least = f32::INFINITY;
-    lowest.resize(values.len(), 0.0);
-    for (lowest, &value) in lowest.iter_mut().zip(values) {
-        least = smaller(least, value);
-        *lowest = least;
-    }
-}
-
 /// Adds the D of the base that ends, and takes off that of the base that starts.
 #[inline(always)]
 fn change_level(costs: &mut [f32], sums: &[f32], first: usize, [ends, starts]: [f32; 2]) {
     let (per_sample, per_sum) = (ends * ends - starts * starts, 2.0 * (ends - starts));
-    for (step, (cost, sum)) in costs.iter_mut().zip(&sums[first..]).enumerate() {
-        *cost += per_sample * (first + step) as i32 as f32 - per_sum * sum;
+    let mut sample = first as i32;
+    for (cost, sum) in costs.iter_mut().zip(&sums[first..]) {
+        *cost += per_sample * sample as f32 - per_sum * sum;
+        sample = sample.wrapping_add(1);
     }
 }
 
@@ -177,6 +172,46 @@ mod tests {
         let stretch = Stretch { signal: &signal, scaling: UNSCALED, expected, bounds: &mut bounds };
         Refiner::new(5, (4, 3, 0.5)).refine(stretch);
         assert_eq!(bounds, [0, 7, 11, 20]);
+    }
+
+    /// The least cost of any path, by the recurrence as it is defined.
+    fn least_cost(refiner: &Refiner, signal: &[i16], expected: &[f32], old: &[usize]) -> f32 {
+        let mut ends = vec![(0, 0.0_f32)];
+        for (base, &level) in expected.iter().enumerate() {
+            let cost_to = |end: usize| {
+                let starts = ends.iter().filter(|(start, _)| *start < end);
+                let costs = starts.map(|&(s, cost)| cost + refiner.cost(&signal[s..end], level));
+                (end, costs.fold(f32::INFINITY, f32::min))
+            };
+            let at = |bound: usize| old[bound.min(expected.len())];
+            let band = at((base + 1).saturating_sub(refiner.band))..=at(base + 1 + refiner.band);
+            ends = band.map(cost_to).collect();
+        }
+        ends.last().unwrap().1
+    }
+
+    impl Refiner {
+        fn cost(&self, samples: &[i16], level: f32) -> f32 {
+            let error: f32 = samples.iter().map(|&y| (f32::from(y) - level).powi(2)).sum();
+            error + self.penalties.get(samples.len() - 1).unwrap_or(&0.0)
+        }
+    }
+
+    #[test]
+    fn the_path_is_the_cheapest_in_the_band() {
+        let mut rng = fastrand::Rng::with_seed(6);
+        for _ in 0..200 {
+            let expected: Vec<f32> = (0..rng.usize(1..12)).map(|_| rng.f32() * 6.0 - 3.0).collect();
+            let mut old = vec![0];
+            expected.iter().for_each(|_| old.push(old[old.len() - 1] + rng.usize(1..9)));
+            let signal: Vec<i16> = (0..old[expected.len()]).map(|_| rng.i16(-3..=3)).collect();
+            let refiner = Refiner::new(rng.usize(1..4), (4, rng.usize(0..5), 0.5));
+            let (signal, expected, mut new) = (&signal[..], &expected[..], old.clone());
+            refiner.refine(Stretch { signal, scaling: UNSCALED, expected, bounds: &mut new });
+            let spans = new.windows(2).map(|ends| &signal[ends[0]..ends[1]]);
+            let cost: f32 = spans.zip(expected).map(|(y, &level)| refiner.cost(y, level)).sum();
+            assert!((cost - least_cost(&refiner, signal, expected, &old)).abs() < 1e-2);
+        }
     }
 
     #[test]
