@@ -7,8 +7,6 @@ from dataclasses import replace
 import numpy as np
 import pysam
 import pytest
-
-from lamprey.errors import LampreyError
 from support.reads import (
     REFERENCE,
     make_read,
@@ -20,6 +18,8 @@ from support.reads import (
     write_pod5,
     write_sample,
 )
+
+from lamprey.errors import LampreyError
 
 READS = [make_read(number, "3S60M2D4I50M", reverse=number % 2) for number in range(8)]
 SIGNAL_TAGS = dict.fromkeys(("mv", "ts", "ns"))

@@ -4,11 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
-from lamprey.errors import LampreyError
-from lamprey.reads.check import RECORDS, Check
-from lamprey.reads.chemistry import detect, known_faults
-from lamprey.reads.level_tables import SettledLevels, level_values, load_table
 from support.commands import lamprey
 from support.reads import (
     LEVELS,
@@ -20,6 +15,11 @@ from support.reads import (
     write_levels,
     write_sample,
 )
+
+from lamprey.errors import LampreyError
+from lamprey.reads.check import RECORDS, Check
+from lamprey.reads.chemistry import detect, known_faults
+from lamprey.reads.level_tables import SettledLevels, level_values, load_table
 
 READS = [make_read(number, "300M", number) for number in range(20)]
 DORADO = "@PG\tID:basecaller\tPN:dorado\tVN:{}+abc\n"

@@ -6,8 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
-from lamprey.settings.channels import CHANNELS
 from support import oracle
 from support.reads import (
     LEVELS,
@@ -24,6 +22,8 @@ from support.reads import (
     write_pod5,
     write_sample,
 )
+
+from lamprey.settings.channels import CHANNELS
 
 EVERY_CHANNEL = ("--channels", *CHANNELS)
 # Picoamps are (raw - 240) / 4, so these settings give back the raw numbers.

@@ -11,15 +11,6 @@ from dataclasses import replace
 
 import pysam
 import pytest
-
-from lamprey.errors import LampreyError
-from lamprey.extension import native
-from lamprey.reads.extraction import Extraction, Recipe, Scope
-from lamprey.reads.files import OpenReads
-from lamprey.reads.level_tables import load_table
-from lamprey.settings.channels import CHANNELS
-from lamprey.settings.chunks import ChunkSettings
-from lamprey.settings.reads import Filter, ReadFiles, Sites
 from support.reads import (
     make_read,
     read_id,
@@ -29,6 +20,15 @@ from support.reads import (
     write_levels,
     write_pod5,
 )
+
+from lamprey.errors import LampreyError
+from lamprey.extension import native
+from lamprey.reads.extraction import Extraction, Recipe, Scope
+from lamprey.reads.files import OpenReads
+from lamprey.reads.level_tables import load_table
+from lamprey.settings.channels import CHANNELS
+from lamprey.settings.chunks import ChunkSettings
+from lamprey.settings.reads import Filter, ReadFiles, Sites
 
 ROUNDS = int(os.environ.get("LAMPREY_MUTATIONS", "150"))
 READS = [

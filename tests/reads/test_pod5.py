@@ -9,8 +9,6 @@ from dataclasses import replace
 import numpy as np
 import pod5
 import pytest
-
-from lamprey.errors import LampreyError
 from support.commands import lamprey
 from support.reads import (
     REFERENCE,
@@ -25,6 +23,8 @@ from support.reads import (
     write_pod5,
     write_sample,
 )
+
+from lamprey.errors import LampreyError
 
 READS = make_reads(30)
 

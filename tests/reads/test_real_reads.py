@@ -6,13 +6,13 @@ import numpy as np
 import pod5
 import pysam
 import pytest
+from support import oracle
+from support.commands import lamprey
+from support.reads import Read, prepare, write_bam
 
 from lamprey.errors import LampreyError
 from lamprey.reads.level_tables import SettledLevels
 from lamprey.settings.channels import CHANNELS
-from support import oracle
-from support.commands import lamprey
-from support.reads import Read, prepare, write_bam
 
 RNA004 = "levels/rna004_9mer_levels_v1.txt.gz"
 RNA002 = "levels/rna002_5mer_levels_v1.txt"

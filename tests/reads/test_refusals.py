@@ -9,9 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
-from lamprey import extension
-from lamprey.errors import LampreyError
 from support.commands import command_line, lamprey, lamprey_process
 from support.reads import (
     LEVELS,
@@ -26,6 +23,9 @@ from support.reads import (
     write_pod5,
     write_sample,
 )
+
+from lamprey import extension
+from lamprey.errors import LampreyError
 
 READS = make_reads(30)
 SITES = ("--motif", "CG", "--offset", 0)

@@ -4,8 +4,6 @@ import gzip
 import re
 
 import pytest
-
-from lamprey.errors import LampreyError
 from support.reads import (
     REFERENCE,
     make_read,
@@ -16,6 +14,8 @@ from support.reads import (
     write_fasta,
     write_sample,
 )
+
+from lamprey.errors import LampreyError
 
 FORWARD, REVERSE = make_read(0, "100M", 20), make_read(1, "100M", 20, reverse=True)
 

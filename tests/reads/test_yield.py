@@ -5,9 +5,6 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-
-from lamprey.corpus.chunks import Chunks
-from lamprey.errors import LampreyError
 from support.commands import lamprey
 from support.reads import (
     make_read,
@@ -20,6 +17,9 @@ from support.reads import (
     write_pod5,
     write_sample,
 )
+
+from lamprey.corpus.chunks import Chunks
+from lamprey.errors import LampreyError
 
 FOUND = make_reads(40)
 
