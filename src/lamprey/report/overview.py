@@ -104,7 +104,7 @@ def _of_predictions(results: Results) -> Summary:
 
 
 def plotted(results: Results, asked: Sequence[str]) -> list[Comparison]:
-    """Those asked for; all of a few; or those with the most classes, and then the best and worst in turn."""
+    """Of many: those with the most classes, and then the best and the worst in turn."""
     for name in set(asked) - set(results.comparisons):
         raise LampreyError(
             f"{results.folder}: no comparison is named {name}; choose from "
