@@ -103,6 +103,11 @@ def test_a_missing_result_is_named_and_nothing_is_written(small, tmp_path):
     assert not (tmp_path / "report.html").exists()
 
 
+def test_a_folder_that_is_no_run_is_refused(tmp_path):
+    with pytest.raises(LampreyError, match="give the outdir of a run"):
+        report(tmp_path)
+
+
 def test_an_unknown_comparison_cannot_be_plotted(small, tmp_path):
     with pytest.raises(LampreyError, match="no comparison is named stale; choose from all"):
         lamprey("report", small[0], "--plot", "stale", "--out", tmp_path / "report.html")

@@ -42,7 +42,7 @@ def test_a_run_that_trains_and_predicts(staged, tmp_path):
     )
     calls = predict(results, results / model)
     page = report(results, comparisons={"charging": metrics.classes}, models={"charging": model})
-    assert f"its AUROC is {metrics.auroc:.2f}" in page.text("verdict")
+    assert f"At the site {metrics.auroc:.3f}" in page.text("verdict")
     assert "Threshold No call" in page.text("models")
     charged = calls["charged"] / (calls["charged"] + calls["uncharged"])
     assert f"{charged:.0%} {calls.total()} " in page.text("predictions")

@@ -100,7 +100,7 @@ def _of_predictions(results: Results) -> Summary:
         reasons.append(reason)
     samples = counted(sum(sample.predicted for sample in results.record.samples), "sample")
     reasons.append("This run trained nothing, so it does not test how right the calls are.")
-    return Summary(f"Calls were made on {samples}.", tuple(reasons), "caution")
+    return Summary(f"Calls were made on {samples}.", tuple(reasons), "plain")
 
 
 def plotted(results: Results, asked: Sequence[str]) -> list[Comparison]:

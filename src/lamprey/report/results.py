@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
+from lamprey.errors import LampreyError
 from lamprey.facts import counted
 from lamprey.model.contract import Contract
 from lamprey.model.metrics import Metrics
@@ -89,6 +90,8 @@ class Results:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        if not (folder / RECORD_FILE).is_file():
+            raise LampreyError(f"{folder}: holds no {RECORD_FILE}; give the outdir of a run")
         record = RunRecord.load(folder / RECORD_FILE)
         controlled = bool(record.comparisons) and record.control_sites is not None
         manifest = Manifest.load(folder / "corpus" / MANIFEST_FILE) if record.comparisons else None

@@ -19,7 +19,7 @@ NEGLIGIBLE_SHARE, CONFOUNDING_SHARE = 0.1, 0.5
 
 Word = Literal["confounded", "none", "inconclusive", "weak", "moderate", "strong"]
 Control = Literal["absent", "at_chance", "above_chance", "as_good", "unclear"]
-Tone = Literal["good", "caution", "bad"]
+Tone = Literal["good", "caution", "bad", "plain"]
 
 # From the least to the most believable.
 HEADLINES: dict[Word, str] = {
@@ -80,8 +80,10 @@ def judge(metrics: Metrics, control: Metrics | None, on_reference: bool = True) 
 
 
 def auroc_text(metrics: Metrics) -> str:
-    interval = " (95% interval {:.2f} to {:.2f})".format(*_interval(metrics))
-    return f"{metrics.auroc:.2f}{interval if metrics.intervals else ''}"
+    form = ".3f" if 0.995 <= metrics.auroc < 1 else ".2f"
+    low, high = _interval(metrics)
+    interval = f" (95% interval {low:{form}} to {high:{form}})" if metrics.intervals else ""
+    return f"{metrics.auroc:{form}}{interval}"
 
 
 def _interval(metrics: Metrics) -> Interval:
