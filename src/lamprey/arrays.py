@@ -45,21 +45,31 @@ def rank_within(groups: Array, keys: Array) -> Array:
     return ranks
 
 
+class Groups:
+    """Rows grouped by key, with the groups in ascending order of key."""
+
+    def __init__(self, keys: Array) -> None:
+        self._order = np.argsort(keys)
+        ordered = keys[self._order]
+        self._starts = np.flatnonzero(np.r_[len(keys) > 0, ordered[1:] != ordered[:-1]])
+
+    def first_rows(self) -> Array:
+        return np.minimum.reduceat(self._order, self._starts)
+
+    def greatest(self, by_row: Array) -> Array:
+        return np.maximum.reduceat(by_row[self._order], self._starts)
+
+    def to_rows(self, by_group: Array) -> Array:
+        """Each row's group's value."""
+        by_row = np.empty(len(self._order), by_group.dtype)
+        by_row[self._order] = np.repeat(by_group, np.diff(self._starts, append=len(by_row)))
+        return by_row
+
+
 def first_rows(keys: Array) -> Array:
     """For each row, the first row that has its key."""
-    order = np.argsort(keys)
-    ordered = keys[order]
-    starts = np.flatnonzero(np.r_[len(keys) > 0, ordered[1:] != ordered[:-1]])
-    first = np.empty(len(keys), np.int64)
-    first[order] = np.repeat(np.minimum.reduceat(order, starts), np.diff(starts, append=len(keys)))
-    return first
-
-
-def number_groups(keys: Array) -> tuple[Array, Array]:
-    """Each distinct key's first row, and each row's place among those."""
-    first = first_rows(keys)
-    is_first = first == np.arange(len(keys))
-    return np.flatnonzero(is_first), (np.cumsum(is_first) - 1)[first]
+    groups = Groups(keys)
+    return groups.to_rows(groups.first_rows())
 
 
 def find(sorted_keys: Array, keys: Array) -> tuple[Array, Array]:

@@ -1,7 +1,5 @@
 """Deals units (reads, runs, sites or references) to training, validation and test."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from lamprey.arrays import Array
@@ -11,12 +9,12 @@ TRAIN, VAL, TEST = range(3)
 NO_FOLD = -1
 
 
-def strata(ranks: Array, stratum: Array) -> Iterator[Array]:
-    """Each stratum's units, in rank order."""
-    order = np.argsort(ranks)
-    ordered = stratum[order].astype(np.min_scalar_type(stratum.max()))
-    by_stratum = np.argsort(ordered, kind="stable")
-    return iter(np.split(order[by_stratum], np.flatnonzero(np.diff(ordered[by_stratum])) + 1))
+def strata(stratum: Array) -> list[Array]:
+    """Each stratum's units, in the order given."""
+    # The narrowest type sorts fastest.
+    narrow = stratum.astype(np.min_scalar_type(stratum.max()))
+    order = np.argsort(narrow, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(narrow[order])) + 1)
 
 
 def deal(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lamprey.arrays import Array, find, number_groups, scramble
+from lamprey.arrays import Array, Groups, find, scramble
 from lamprey.corpus.dealing import (
     NO_FOLD,
     TEST,
@@ -121,21 +121,20 @@ class Splitting:
         self, rows: Rows, unit: Array, pinned: Array, draws_test: bool
     ) -> tuple[Array, Array]:
         """Each sample is dealt on its own. A split with a label's pinned reads gets no others."""
-        first, unit_of_row = number_groups(unit)
+        reads = Groups(scramble(unit, self.seed))
         # A read with pieces in several samples goes where it is held out furthest.
-        pins = np.full(len(first), FREE, np.int8)
-        np.maximum.at(pins, unit_of_row, pinned)
+        first, pins = reads.first_rows(), reads.greatest(pinned)
         labels, label_count = rows.label.codes[first], len(rows.label.names)
         supplied = count_by_label(labels, pins.clip(TRAIN), label_count) > 0
         stratum = (rows.sample.codes[first].astype(np.int64) * label_count + labels) * 4 + pins + 1
         split, fold = pins.copy(), np.full(len(first), NO_FOLD, np.int8)
-        for members in strata(scramble(unit[first], self.seed), stratum):
+        for members in strata(stratum):
             pin, (_, has_val, has_test) = pins[members[0]], supplied[labels[members[0]]].tolist()
             if pin in (FREE, TRAIN):
                 wants_test = draws_test and pin == FREE and not has_test
                 dealt = deal(len(members), self.settings, not has_val, wants_test)
                 split[members], fold[members] = dealt
-        return split[unit_of_row], fold[unit_of_row]
+        return reads.to_rows(split), reads.to_rows(fold)
 
     def _by_run(self, rows: Rows, unit: Array, pinned: Array) -> tuple[Array, Array]:
         """Runs that hold the same labels are dealt together. One with a pinned sample is not."""
@@ -144,8 +143,9 @@ class Splitting:
         holds[run, rows.label.codes] = True
         holds[run[pinned != FREE]] = False
         split, fold = np.full(len(names), TRAIN, np.int8), np.full(len(names), NO_FOLD, np.int8)
-        stratum = np.unique(holds, axis=0, return_inverse=True)[1]
-        for members in strata(scramble(_name_keys(names), self.seed), stratum):
+        ranked = np.argsort(scramble(_name_keys(names), self.seed))
+        stratum = np.unique(holds[ranked], axis=0, return_inverse=True)[1]
+        for members in (ranked[places] for places in strata(stratum)):
             if holds[members[0]].any():
                 split[members], fold[members] = deal(len(members), self.settings, wants_val=False)
         held_out = np.where(split[run] == TEST, np.int8(TEST), pinned)

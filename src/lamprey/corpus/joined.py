@@ -1,0 +1,92 @@
+"""The rows of several corpora end to end: which are kept, and their table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from lamprey.arrays import Array, first_rows, offsets_of
+from lamprey.corpus import compatibility
+from lamprey.corpus.columns import coded_text, numbers
+from lamprey.corpus.inputs import Input
+from lamprey.corpus.split import Assignment, Rows, Splitting, units
+from lamprey.corpus.table import SCHEMA, SPLIT_SCHEMA, Coded
+from lamprey.corpus.writer import TableWriter
+from lamprey.errors import LampreyError
+from lamprey.settings.split import SPLITS
+
+
+class Joined:
+    """The inputs' rows end to end, and which of them to keep."""
+
+    def __init__(self, inputs: Sequence[Input], splitting: Splitting) -> None:
+        self._inputs, self._splitting = [part for part in inputs if len(part.table)], splitting
+        if not self._inputs:
+            raise LampreyError(f"{inputs[0].name}: holds no chunks; prepare it again")
+        self._starts = offsets_of(np.array([len(part.table) for part in self._inputs]))
+        self.rows = Rows(self._coded("sample"), self._coded("label"), self._coded("run"))
+        if "" in self.rows.label.names:
+            source = self._inputs[self._input_of(np.argmin(self.rows.label.codes))]
+            raise LampreyError(f"{source.name}: its chunks have no label; prepare it with --label")
+        self.keep, self.repeated_reads = self._one_copy_of_each_read()
+
+    def warnings(self) -> list[str]:
+        warnings = compatibility.label_warnings(self.rows.label.names)
+        if self.repeated_reads:
+            repeated = f"{self.repeated_reads:,}"
+            warnings.append(f"reads that are in several inputs, and were kept once: {repeated}")
+        return warnings
+
+    def write_table(self, folder: Path) -> Assignment:
+        assignment = self._splitting.assign(self.rows.take(self.keep), self._units()[self.keep])
+        read = written = 0
+        with TableWriter(folder, SPLIT_SCHEMA) as writer:
+            for batch in (b for part in self._inputs for b in part.table.batches(*SCHEMA.names)):
+                kept = self.keep[read : read + len(batch)]
+                rows = batch if kept.all() else batch.filter(numbers(kept))
+                span = slice(written, written + len(rows))
+                added = coded_text(assignment.split[span], SPLITS), numbers(assignment.fold[span])
+                writer.append(pa.Table.from_arrays([*rows.columns, *added], schema=SPLIT_SCHEMA))
+                read, written = read + len(batch), span.stop
+        return assignment
+
+    def _coded(self, column: str) -> Coded:
+        return Coded.concat([part.table.codes(column) for part in self._inputs])
+
+    def _units(self) -> Array:
+        by = self._splitting.settings.by
+        return np.concatenate([units(p.table, p.manifest, by, p.name) for p in self._inputs])
+
+    def _input_of(self, rows: Array | np.intp) -> Array:
+        return np.searchsorted(self._starts, rows, "right") - 1
+
+    def _one_copy_of_each_read(self) -> tuple[Array, int]:
+        """A read comes from the input that holds it out furthest, and else from the first."""
+        keys = np.concatenate([part.table.numbers("read_key") for part in self._inputs])
+        first = first_rows(keys)
+        self._require_one_label(first)
+        keep = first >= np.repeat(self._starts[:-1], np.diff(self._starts))
+        if keep.all():
+            return keep, 0
+        repeated = np.unique(first[~keep])
+        rows = np.flatnonzero(np.isin(first, repeated))
+        rows = rows[np.argsort(-self._splitting.pinned(self.rows.take(rows)), kind="stable")]
+        keep[rows] = self._input_of(rows) == self._input_of(rows[first_rows(keys[rows])])
+        return keep, len(repeated)
+
+    def _require_one_label(self, first: Array) -> None:
+        label = self.rows.label
+        if not len(clashes := np.flatnonzero(label.codes != label.codes[first])):
+            return
+        rows = np.array([first[clashes[0]], clashes[0]])
+        places = self._input_of(rows)
+        found = " and ".join(
+            f"{label.names[label.codes[row]]} in {self._inputs[place].name}"
+            for row, place in zip(rows, places, strict=True)
+        )
+        ids = pa.Table.from_batches(self._inputs[places[0]].table.batches("read_id"))[0]
+        raise LampreyError(
+            f"read {ids[int(rows[0] - self._starts[places[0]])]} has two labels: {found} "
+            f"(such reads: {len(np.unique(first[clashes])):,}); give each read one label"
+        )
