@@ -136,6 +136,13 @@ def test_a_run_without_control_sites_or_dwell_says_what_it_cannot_show(tmp_path,
     assert table(tmp_path)[0]["control_auroc"] == ""
 
 
+def test_the_widest_window_makes_a_small_page(tmp_path):
+    spec = ChunkSettings(window=(20_000, 20_000), feature_bases=(40, 40)).resolve("dna", None)
+    page = report(made.write_results(tmp_path, {"all": made.metrics(0.9)}, spec=spec))
+    assert "−20000" in page.plots()[0]
+    assert (tmp_path / "report.html").stat().st_size < 1e6
+
+
 def test_samples_are_compared_at_each_position(tmp_path):
     positions = [("Ala", (30, 10), 0, 0), ("Gly", (1, 4), 50, 0), ("Val", (0, 0), 5, 0)]
     made.write_results(tmp_path, {"all": made.metrics(0.6)}, None, ["x", "y"], positions)

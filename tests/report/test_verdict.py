@@ -57,7 +57,8 @@ def test_a_control_on_a_handful_of_reads_clears_nothing():
 def test_a_model_no_better_than_the_reference_sequence_is_confounded():
     scores = metrics(0.97, sequence_alone_auroc=0.96)
     assert judge(scores, metrics(0.5)).word == "confounded"
-    assert judge(scores, metrics(0.5), on_reference=False).word == "strong"
+    on_basecalls = judge(scores, metrics(0.5), on_reference=False)
+    assert (on_basecalls.word, on_basecalls.tone) == ("strong", "caution")
 
 
 def test_a_sequence_that_gets_much_of_the_score_is_pointed_out():

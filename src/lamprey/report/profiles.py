@@ -18,6 +18,8 @@ from lamprey.settings.chunks import KMER_FLANK, UNKNOWN_BASE, ChunkSpec
 CHUNKS_PER_LABEL = 1_000
 # The pages of this many scattered rows are mapped at once.
 ROWS_PER_MAPPING = 250
+# A wider window is thinned to about this many samples, which is all that a plot can show.
+MOST_SAMPLES = 500
 # A base is named on the axis when this share of the chunks have it.
 CONSENSUS = 0.9
 
@@ -84,6 +86,10 @@ class Profiles:
         }
 
 
+def sample_step(spec: ChunkSpec) -> int:
+    return -(-sum(spec.window) // MOST_SAMPLES)
+
+
 def sampled_rows(table: ChunkTable, counts: dict[str, int]) -> dict[str, Array]:
     """About `CHUNKS_PER_LABEL` rows of each label, drawn evenly, in ascending order."""
     rows: dict[str, list[int]] = {label: [] for label in counts}
@@ -112,5 +118,10 @@ def _profile(folder: Path, rows: Array, count: int) -> Profile:
 
 def _read(folder: Path, rows: Array) -> tuple[Array, Array, Array]:
     # Mapped anew each time, so that the pages of a large corpus do not add up.
-    chunks = TensorCorpus.open(folder).chunks
-    return chunks.signal[rows, 0], chunks.features[rows], chunks.kmer[rows]
+    corpus = TensorCorpus.open(folder)
+    chunks = corpus.chunks
+    return (
+        chunks.signal[rows, 0, :: sample_step(corpus.spec)],
+        chunks.features[rows],
+        chunks.kmer[rows],
+    )

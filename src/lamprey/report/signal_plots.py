@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from lamprey.arrays import Array
 from lamprey.report import drawing
-from lamprey.report.profiles import Profiles
+from lamprey.report.profiles import Profiles, sample_step
 
 # The first of these channels that a corpus has is plotted. The residual varies least with sequence.
 LEVELS = ("kmer_residual", "level_mean", "level_median")
@@ -59,7 +59,7 @@ def signal_plot(site: Profiles, control: Profiles | None = None) -> Figure:
 
 def _panels(profiles: Profiles) -> list[Panel]:
     spec, classes = profiles.spec, list(profiles.by_name.values())
-    samples = np.arange(-spec.window[0], spec.window[1])
+    samples = np.arange(-spec.window[0], spec.window[1], sample_step(spec))
     bases = np.arange(-spec.feature_bases[0], spec.feature_bases[1] + 1)
 
     def per_base(title: str, unit: str, channel: str) -> Panel:

@@ -61,11 +61,14 @@ class Verdict:
 
 
 def judge(metrics: Metrics, control: Metrics | None, on_reference: bool = True) -> Verdict:
-    """Under basecall anchoring the sequence holds the basecaller's errors, which are evidence."""
+    """Under basecall anchoring the sequence holds the basecaller's errors, which may be real
+    evidence, so there a telling sequence is pointed out but confounds nothing.
+    """
     found = _control(metrics, control) if control else "absent"
     alone = metrics.sequence_alone_auroc
-    by_sequence = on_reference and _reaches(alone, CONFOUNDING_SHARE, metrics)
-    word = _word(metrics, found == "as_good" or (by_sequence and alone >= _interval(metrics)[0]))
+    by_sequence = _reaches(alone, CONFOUNDING_SHARE, metrics)
+    sequence_suffices = on_reference and by_sequence and alone >= _interval(metrics)[0]
+    word = _word(metrics, is_confounded=found == "as_good" or sequence_suffices)
     reasons = [_score_reason(metrics), *_hardest_pair(metrics)]
     if word == "inconclusive":
         reasons.append("A score on so few reads can be luck. Add reads, or raise test_fraction.")
