@@ -42,6 +42,7 @@ def small_buffers(monkeypatch):
     monkeypatch.setattr("lamprey.predict.runs.STRIDE", 4)
     monkeypatch.setattr("lamprey.predict.runs.BUFFER_BYTES", 500)
     monkeypatch.setattr("lamprey.predict.runs.BLOCK_BYTES", 2000)
+    monkeypatch.setattr("lamprey.predict.runs.MAX_RUNS", 4)
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lamprey import LampreyError
-from lamprey.predict.runs import END, RunWriter, merged_blocks, open_runs
+from lamprey.predict.runs import END, RunWriter, few_runs, merged_blocks, open_runs
 
 DTYPE = np.dtype([("key", "<u8"), ("order", "<i4")])
 
@@ -24,7 +24,9 @@ def test_merging_equals_a_stable_sort(tmp_path, small_buffers, seed):
     keys = [rng.integers(spread, size=rng.integers(1, 2000), dtype=np.uint64) for _ in "ab"]
     paths = [tmp_path / name for name in "ab"]
     groups = [written(*pair, rng.integers(1, 60)) for pair in zip(paths, keys, strict=True)]
-    blocks = list(merged_blocks([open_runs(path) for path in paths]))
+    runs = [few_runs(open_runs(path), 2, path) for path in paths]
+    assert sum(map(len, runs)) <= 4 and len(list(tmp_path.iterdir())) <= 4
+    blocks = list(merged_blocks(runs))
     ends = [end for end, _ in blocks]
     assert ends == sorted(set(ends)) and ends[-1] == END
     for group, rows in enumerate(groups):
@@ -41,6 +43,15 @@ def test_blocks_stay_small_however_the_runs_overlap(tmp_path, small_buffers, is_
     runs = open_runs(tmp_path / "runs")
     assert len(runs) == 20
     assert max(rows.nbytes for _, (rows,) in merged_blocks([runs])) < 2 * 2000
+
+
+def test_names_of_any_length_survive_a_merge(tmp_path, small_buffers):
+    writer, names = RunWriter(tmp_path / "runs", 1), [b"r" * length for length in range(1, 12)]
+    for key, name in reversed(list(enumerate(names))):
+        writer.append(np.array([(key, name)], [("key", "<u8"), ("name", f"S{len(name)}")]))
+        writer.flush()
+    blocks = merged_blocks([few_runs(open_runs(writer.path), 4, writer.path)])
+    assert [name for _, (rows,) in blocks for name in rows["name"]] == names
 
 
 def test_a_file_cut_anywhere_is_refused(tmp_path):

@@ -8,7 +8,7 @@ from typing import Self
 
 from lamprey.predict.caller import Caller, judge_calls
 from lamprey.predict.calls import Block, ModelCard, SampleCalls, read_fates_file
-from lamprey.predict.runs import merged_blocks
+from lamprey.predict.runs import few_runs, merged_blocks
 from lamprey.predict.settings import Outputs, index_paths
 from lamprey.predict.tagged_bam import TaggedBam
 from lamprey.progress import progress, warn
@@ -59,7 +59,7 @@ class Publisher(ExitStack):
                 from lamprey.predict.tables import Tables
 
                 tables = files.enter_context(Tables(partial, sample.first, self.scratch))
-            for end, blocks in _blocks(sample, callers):
+            for end, blocks in _blocks(sample, callers, self.scratch):
                 if bam:
                     bam.copy_until(end, blocks)
                 if tables:
@@ -81,10 +81,13 @@ def _remove_all(paths: Sequence[Path]) -> None:
         path.unlink(missing_ok=True)
 
 
-def _blocks(sample: SampleCalls, callers: Sequence[Caller]) -> Iterator[tuple[int, list[Block]]]:
-    records = sample.records
+def _blocks(
+    sample: SampleCalls, callers: Sequence[Caller], scratch: Path
+) -> Iterator[tuple[int, list[Block]]]:
+    records, count = sample.records, len(callers)
+    runs = [few_runs(sample.runs(own), count, scratch / f"merged{own}") for own in range(count)]
     with progress("writing records", records) as report:
-        for end, sites in merged_blocks([sample.runs(model) for model in range(len(callers))]):
+        for end, sites in merged_blocks(runs):
             yield end, [caller.block(own) for caller, own in zip(callers, sites, strict=True)]
             report(min(end, records))
 

@@ -1,10 +1,10 @@
 """Sorts more rows than fit in memory.
 
 Rows are structured arrays with an unsigned field `key`. A file holds sorted runs of them, each as
-two `.npy` arrays end to end: every `STRIDE`th key, then the rows.
+two `.npy` arrays end to end: the rows, then every `STRIDE`th key.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,8 +15,10 @@ from lamprey.errors import LampreyError
 
 STRIDE = 128
 # What all the writers of a pass hold together, and about what a merged block holds.
-BUFFER_BYTES = 16 << 20
-BLOCK_BYTES = 4 << 20
+BUFFER_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20
+# The most runs that are merged at once. Each block reads from all of them.
+MAX_RUNS = 256
 END = 2**64 - 1
 
 
@@ -38,8 +40,7 @@ class RunWriter:
         if self._bytes:
             rows = in_key_order(self._pending)
             with self.path.open("ab") as file:
-                _write_array(file, np.ascontiguousarray(rows["key"][::STRIDE]))
-                _write_array(file, rows)
+                _write_run(file, len(rows), rows.dtype, [rows])
         self._pending, self._bytes = [], 0
 
 
@@ -47,11 +48,11 @@ class Run:
     """Gives its rows once, in order. It holds no open file, as there may be thousands of runs."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
-        count, dtype = _read_header(file)
-        self.path, self.samples = path, np.frombuffer(file.read(count * dtype.itemsize), dtype)
         self.length, self.dtype = _read_header(file)
-        self._offset, self._taken = file.tell(), 0
+        self.path, self._offset, self._taken = path, file.tell(), 0
         file.seek(self.length * self.dtype.itemsize, 1)
+        count, dtype = _read_header(file)
+        self.samples = np.frombuffer(file.read(count * dtype.itemsize), dtype, count)
 
     def take_before(self, end: int) -> Array:
         bound = min(int(self.samples.searchsorted(np.uint64(end))) * STRIDE, self.length)
@@ -72,8 +73,20 @@ def open_runs(path: Path) -> list[Run]:
                 runs.append(Run(path, file))
         except ValueError as error:
             raise LampreyError(f"{path}: damaged ({error}); run predict again") from None
-        if file.tell() != size:
-            raise LampreyError(f"{path}: damaged (it is cut short); run predict again")
+    return runs
+
+
+def few_runs(runs: list[Run], sharers: int, scratch: Path) -> list[Run]:
+    """Merges runs, into files named after `scratch`, until `sharers` such lists can be merged."""
+    level = 0
+    while len(runs) > max(1, MAX_RUNS // sharers):
+        with scratch.with_suffix(f".{level}").open("wb") as file:
+            for start in range(0, len(runs), MAX_RUNS):
+                group = runs[start : start + MAX_RUNS]
+                length, dtype = sum(run.length for run in group), _widest(group)
+                _write_run(file, length, dtype, (rows for _, (rows,) in merged_blocks([group])))
+        scratch.with_suffix(f".{level - 1}").unlink(missing_ok=True)
+        runs, level = open_runs(scratch.with_suffix(f".{level}")), level + 1
     return runs
 
 
@@ -83,7 +96,7 @@ def merged_blocks(groups: Sequence[Sequence[Run]]) -> Iterator[tuple[int, list[A
     Every group has a run. The rows of one key stay in one block.
     """
     runs = [run for group in groups for run in group]
-    step = max(1, BLOCK_BYTES // (STRIDE * max(run.dtype.itemsize for run in runs)))
+    step = max(1, BLOCK_BYTES // (STRIDE * _widest(runs).itemsize))
     bounds = np.sort(np.concatenate([run.samples for run in runs]))[step::step].tolist()
     for end in (*dict.fromkeys(bounds), END):
         yield end, [in_key_order([run.take_before(end) for run in group]) for group in groups]
@@ -95,10 +108,24 @@ def in_key_order(parts: Sequence[Array]) -> Array:
     return rows.take(np.argsort(rows["key"], kind="stable"))
 
 
-def _write_array(file: BinaryIO, array: Array) -> None:
-    # numpy's own writer reports a full disk without its error number.
-    np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(array))
-    file.write(array.view(np.uint8).data)
+def _widest(runs: Sequence[Run]) -> np.dtype[np.void]:
+    return max((run.dtype for run in runs), key=lambda dtype: dtype.itemsize)
+
+
+def _write_run(
+    file: BinaryIO, length: int, dtype: np.dtype[np.void], parts: Iterable[Array]
+) -> None:
+    header = {"descr": dtype.descr, "fortran_order": False, "shape": (length,)}
+    np.lib.format.write_array_header_1_0(file, header)
+    samples, written = [], 0
+    for rows in parts:
+        # `tofile` would report a full disk without its error number.
+        file.write(rows.view(np.uint8).data)
+        samples.append(rows["key"][-written % STRIDE :: STRIDE].copy())
+        written += len(rows)
+    keys = np.concatenate(samples)
+    np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(keys))
+    file.write(keys.data)
 
 
 def _read_header(file: BinaryIO) -> tuple[int, np.dtype[np.void]]:

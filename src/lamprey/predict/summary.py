@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from lamprey.arrays import Array
 from lamprey.corpus.columns import coded_text, numbers
 from lamprey.predict.calls import Block, ModelCard
-from lamprey.predict.runs import RunWriter, in_key_order, merged_blocks, open_runs
+from lamprey.predict.runs import RunWriter, few_runs, in_key_order, merged_blocks, open_runs
 from lamprey.predict.table_files import Columns
 
 # The normal quantile of a 95% interval.
@@ -71,7 +71,8 @@ class Pileup:
 
     def blocks(self) -> Iterator[Positions]:
         self._writer.flush()
-        for _, (rows,) in merged_blocks([open_runs(self._writer.path)]):
+        runs = few_runs(open_runs(self._writer.path), 1, self._writer.path)
+        for _, (rows,) in merged_blocks([runs]):
             totals = _summed(rows)
             counts = totals["counts"]
             yield Positions(totals["key"], counts[:, :-2], counts[:, -2], counts[:, -1])

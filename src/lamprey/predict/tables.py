@@ -20,7 +20,7 @@ class Tables(ExitStack):
         self._references = texts([*manifest.references, ""])
         self._site_tables = [self.enter_context(table_file(path)) for path in outputs.out_table]
         self._pileups = [
-            Pileup(scratch / f"{number}.positions", len(model.classes), len(self._models))
+            Pileup(scratch / f"positions{number}", len(model.classes), len(self._models))
             for number, model in enumerate(self._models)
             if outputs.out_summary or outputs.out_bedmethyl
         ]
