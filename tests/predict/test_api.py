@@ -7,10 +7,10 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-
-import lamprey
 from support import manual, simulated
 from support.prediction import linear_model, mixed, predict, read_table
+
+import lamprey
 
 matplotlib.use("Agg")
 

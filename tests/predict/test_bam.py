@@ -1,4 +1,6 @@
 import array
+from dataclasses import replace
+from itertools import product
 from urllib.parse import unquote
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 from support import simulated
 from support.commands import lamprey
 from support.prediction import (
+    assert_same_sites,
     header_of,
     mirrored,
     mixed,
@@ -15,6 +18,7 @@ from support.prediction import (
     read_table,
     write_bam,
 )
+from support.reads import make_read, prepare, read_id, unaligned, write_sample
 
 from lamprey.settings.calls import Tagging
 
@@ -36,7 +40,7 @@ def modifications(records, code):
     """pysam's reading of MM and ML: the likelihood of a code by read and reference position."""
     found = {}
     for record in records:
-        positions = record.get_reference_positions(full_length=True)
+        positions = record.get_reference_positions(full_length=True) or [None] * record.query_length
         for (_, _, own), calls in (record.modified_bases or {}).items():
             found |= {(record.query_name, positions[at]): ml for at, ml in calls if own == code}
     return found
@@ -45,7 +49,7 @@ def modifications(records, code):
 def expected_modifications(records, table, base):
     """Of the called sites, those at which the read has the reference's base."""
     bases = {}
-    for record in (own for own in records if own.is_mapped and not own.flag & 0x900):
+    for record in (own for own in records if own.is_mapped and not own.is_secondary):
         wanted = base.translate(str.maketrans("ACGT", "TGCA")) if record.is_reverse else base
         pairs, sequence = record.get_aligned_pairs(matches_only=True), record.query_sequence
         bases |= {(record.query_name, place): sequence[at] == wanted for at, place in pairs}
@@ -167,7 +171,7 @@ def test_only_the_models_own_code_is_replaced(tmp_path, many_sites, names, logge
     for record in scored:
         assert record.get_tag("MM").startswith("C+h.,0,1;A+a?,2;") and not record.has_tag("Mm")
         assert list(record.get_tag("ML")[:3]) == [2, 4, 5]
-    assert f"{len(scored)} records had calls of a code" in logged.text
+    assert f"{len(scored)} records already had calls of the code m," in logged.text
 
 
 @pytest.mark.parametrize(
@@ -219,6 +223,42 @@ def test_several_files_and_sam_come_out_as_one_bam(tmp_path, model):
     records, table = called(tmp_path / "parts", "--model", model.path, *parts)
     whole_records, whole_table = called(tmp_path / "whole", "--model", model.path, *mixed())
     assert without_tags(records) == without_tags(whole_records) and table.equals(whole_table)
+
+
+def awkward_reads():
+    cigars = ["7S40M3I9M4D50M5S", "9H30=12X60=4H", "40M90N40M", "2D1M20D90M", "400M"]
+    plain = [
+        make_read(number, cigar, start=0, reverse=is_reverse, stride=5 + number % 2)
+        for number, (cigar, is_reverse) in enumerate(product(cigars, (False, True)))
+    ]
+    split, duplex, other_ts = (make_read(number) for number in (20, 21, 22))
+    return [
+        *plain,
+        replace(split, signal=np.r_[split.signal[:50], split.signal]).tagged(pi=read_id(30), sp=50),
+        duplex.tagged(dx=1),
+        replace(other_ts, first_tags={"ts": ("+", "A")}),
+        replace(plain[0], flag=256),
+        plain[1],
+        unaligned(make_read(23)),
+        make_read(24, ts=0).tagged(ts=None, ns=None),
+        make_read(25).tagged(mv=None),
+        make_read(26, "30H60M", start=200, flag=2048 + 16, reverse=True),
+    ]
+
+
+@pytest.mark.parametrize("anchor", ["reference", "basecall"])
+def test_awkward_reads_are_called_as_they_are_prepared(tmp_path, make_model, anchor):
+    files = *write_sample(tmp_path, awkward_reads()), "--supplementary"
+    prepared = prepare(tmp_path, *files, "--anchor", anchor)
+    assert {"duplex", "secondary", "repeated", "no_moves"} < set(prepared.fates)
+    model = make_model(corpus=prepared.corpus.path, tagging=METHYL)
+    records, table = called(tmp_path, "--model", model.path, *files, "--out-fates", tmp_path / "f")
+    assert_same_sites(table, model.expected(prepared.corpus.path))
+    assert (tmp_path / "f").read_text() == (prepared.corpus.path / "fates.json").read_text()
+    assert without_tags(records, "MM", "ML", "MN") == without_tags(read_bam(files[3]))
+    aligned = {site: ml for site, ml in modifications(records, "m").items() if site[1] is not None}
+    assert aligned == expected_modifications(records, table[table.reference != ""], "C")
+    assert {read_id(20), read_id(26)} < {name for name, _ in aligned}
 
 
 def real_model(make_model, folder, files, motif, offset, code):

@@ -9,6 +9,9 @@ from unittest.mock import patch
 
 import pandas as pd
 import pytest
+from support import manual, simulated
+from support.commands import lamprey
+from support.prediction import assert_same_sites, predict, read_table
 
 from lamprey import TensorCorpus
 from lamprey.model.records import Selection
@@ -16,9 +19,6 @@ from lamprey.model.runtime import Model, Session
 from lamprey.settings.chunks import Normalisation
 from lamprey.settings.training import MODELS
 from lamprey.settings.view import Encoding
-from support import manual, simulated
-from support.commands import lamprey
-from support.prediction import assert_same_sites, predict, read_table
 
 SMALL = "--epochs 2 --width 4 --trees 8"
 # Prepare's flags, and then each arm's. The arms of one case form an ensemble.

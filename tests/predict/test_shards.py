@@ -44,6 +44,20 @@ def test_any_number_of_shards_gives_the_same(tmp_path, many_sites, model, small_
     assert results(tmp_path / "joined") == whole and len(whole) == 11
 
 
+def test_a_bad_bam_is_skipped_only_on_request(tmp_path, model):
+    (tmp_path / "bad.bam").write_bytes(mixed()[3].read_bytes()[:-100])
+    files = *mixed(tmp_path / "bad.bam"), mixed()[3], "--skip-bad-files"
+    predict("--model", model.path, *mixed(), *outputs(tmp_path / "clean", 1))
+    predict("--model", model.path, *files, *outputs(tmp_path / "whole", 1))
+    predict("--model", model.path, *files, "--out-calls", tmp_path / "calls")
+    with pytest.raises(LampreyError, match=r"bad\.bam"):
+        lamprey("gather", tmp_path / "calls", *files[2:-1], *outputs(tmp_path / "joined", 1))
+    lamprey("gather", tmp_path / "calls", *files[2:], *outputs(tmp_path / "joined", 1))
+    assert (
+        results(tmp_path / "clean") == results(tmp_path / "whole") == results(tmp_path / "joined")
+    )
+
+
 def test_yield_is_judged_over_all_shards(tmp_path, model, make_model):
     read = next(
         own for own in read_bam(mixed()[3]) if own.mapping_quality and own.query_length > 99

@@ -46,4 +46,4 @@ def _score_only(options: Options, out: Path) -> None:
         if options.shard:
             log.info("%s", calls.fates(scorer.cards[0]).yield_line())
         else:
-            warn(calls.judge_yield(calls.first.bam))
+            warn(calls.judge_yield(calls.first.bams[0]))

@@ -85,7 +85,8 @@ class Tally(Settings):
 class CallsManifest(Document):
     FORMAT: ClassVar[str] = "lamprey calls"
 
-    bam: str
+    # Those that were read, without any that were skipped as bad.
+    bams: tuple[Path, ...]
     # Which shard this is, from 1, and of how many.
     part: tuple[int, int]
     models: tuple[ModelCard, ...]

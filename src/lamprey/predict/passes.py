@@ -15,9 +15,9 @@ def predict(scoring: Scoring, calling: Calling, outputs: Outputs, threads: int) 
     outputs.check(len(scoring.model), [*scoring.inputs(), *calling.corpus])
     scorer = Scorer(scoring)
     callers = callers_for(scorer.cards, calling)
-    with Publisher(outputs, scoring.files.bam, threads) as publisher:
+    with Publisher(outputs, threads) as publisher:
         sample = scorer.write(publisher.scratch, threads, bool(outputs.out_read_fates))
-        publisher.publish(sample, callers)
+        publisher.publish(sample, callers, sample.first.bams)
 
 
 def gather(
@@ -28,5 +28,5 @@ def gather(
     sample = SampleCalls.open(folders)
     outputs.check(len(sample.first.models), [*folders, *bams, *calling.corpus])
     callers = callers_for(sample.first.models, calling)
-    with Publisher(outputs, bams, threads) as publisher:
-        publisher.publish(sample, callers)
+    with Publisher(outputs, threads) as publisher:
+        publisher.publish(sample, callers, bams)

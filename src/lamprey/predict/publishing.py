@@ -18,9 +18,9 @@ from lamprey.storage import remove, whole_file
 class Publisher(ExitStack):
     """On leaving it, all outputs appear; after an error, none does and older ones are untouched."""
 
-    def __init__(self, outputs: Outputs, bams: Sequence[Path], threads: int) -> None:
+    def __init__(self, outputs: Outputs, threads: int) -> None:
         super().__init__()
-        self._outputs, self._bams, self._threads = outputs, bams, threads
+        self._outputs, self._threads = outputs, threads
         self._first = outputs.paths()[0]
 
     def __enter__(self) -> Self:
@@ -33,27 +33,31 @@ class Publisher(ExitStack):
             self.push(opening.pop_all())
         return self
 
-    def publish(self, sample: SampleCalls, callers: Sequence[Caller]) -> None:
-        source = self._bams[0] if self._bams else sample.first.bam
+    def publish(self, sample: SampleCalls, callers: Sequence[Caller], bams: Sequence[Path]) -> None:
+        """`bams` hold the sample's records, and are needed only for a BAM."""
+        source = (bams or sample.first.bams)[0]
         warnings = list(warn(sample.judge_yield(source)))
         for path, model in zip(self._partial.out_read_fates, sample.first.models, strict=False):
             _join_listings(sample, model, path)
         for path, model in zip(self._partial.out_fates, sample.first.models, strict=False):
             sample.fates(model).save(path)
-        bam = self._write_calls(sample, callers)
+        bam = None
+        if self._partial.out_bam:
+            bam = TaggedBam(bams, self._partial.out_bam, sample.first.models, self._threads)
+        self._write_calls(sample, callers, bam)
         warnings += warn(judge_calls(callers, source))
         if bam and (out := self._outputs.out_bam):
             notices = bam.finish(sample.records)
-            warnings += warn([f"{out}: {notice}" for notice in notices])
+            warnings += warn([f"{out.name}: {notice}" for notice in notices])
             self._index(bam, out)
         if self._partial.out_warnings:
             lines = (" ".join(text.splitlines()) + "\n" for text in (*sample.warnings, *warnings))
             self._partial.out_warnings.write_text("".join(lines), encoding="utf-8")
 
-    def _write_calls(self, sample: SampleCalls, callers: Sequence[Caller]) -> TaggedBam | None:
-        partial, bam, tables = self._partial, None, None
-        if partial.out_bam:
-            bam = TaggedBam(self._bams, partial.out_bam, sample.first.models, self._threads)
+    def _write_calls(
+        self, sample: SampleCalls, callers: Sequence[Caller], bam: TaggedBam | None
+    ) -> None:
+        partial, tables = self._partial, None
         with ExitStack() as files:
             if partial.has_tables:
                 from lamprey.predict.tables import Tables
@@ -66,7 +70,6 @@ class Publisher(ExitStack):
                     tables.add(blocks)
             if tables:
                 tables.finish()
-        return bam
 
     def _index(self, bam: TaggedBam, out: Path) -> None:
         if suffix := bam.index_suffix():

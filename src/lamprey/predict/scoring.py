@@ -25,7 +25,7 @@ from lamprey.predict.calls import (
 from lamprey.predict.runs import RunWriter
 from lamprey.predict.settings import Scoring
 from lamprey.predict.suitability import doubts, require_same_chemistry, sites_for
-from lamprey.progress import warn
+from lamprey.progress import log, warn
 from lamprey.reads.extraction import Batch, Extraction, Recipe, Scope
 from lamprey.reads.files import OpenReads
 from lamprey.settings.chunks import KMER_FLANK
@@ -49,7 +49,7 @@ class Scorer:
         reads = OpenReads(scoring.files, folder, threads)
         chemistry = reads.chemistry(scoring.molecule)
         for path, model in self._models:
-            require_same_chemistry(path, model.contract, chemistry, scoring.files.bam[0])
+            require_same_chemistry(path, model.contract, chemistry, reads.files.bam[0])
         if lists_fates:
             recipes = [
                 replace(own, fate_listing=read_fates_file(folder, number))
@@ -58,8 +58,9 @@ class Scorer:
         extraction = Extraction(reads, recipes, Scope(scoring.filter, scoring.reference))
         warnings = warn(list(self._doubts(extraction)))
         self._score(extraction, folder, threads)
+        log.info("%s", extraction.traffic())
         manifest = CallsManifest(
-            bam=str(scoring.files.bam[0]),
+            bams=reads.files.bam,
             part=_part(reads.header),
             models=self.cards,
             tallies=tuple(Tally(**dict(fates)) for fates in extraction.fates()),

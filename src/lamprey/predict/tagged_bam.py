@@ -24,7 +24,7 @@ NOTICES = {
     "calls_without_base": "calls are not in MM tags, as their base is deleted or miscalled in the "
     "read; a pileup of the BAM lacks them, but the table, summary and bedMethyl hold them",
     "repeated_calls": "calls are not in MM tags, as an earlier model called the same code there",
-    "replaced_records": "records had calls of a code that a model writes, which were replaced; "
+    "replaced_records": "records already had calls of the code {codes}, and these were replaced; "
     "records without a site keep theirs",
     "stale_records": "records got no MM calls, as their own MM and ML do not fit their SEQ; "
     "remove those tags with samtools view -x MM,ML,MN",
@@ -51,7 +51,12 @@ class TaggedBam:
                 f"{self._first_bam}: it has {written['records']:,} records, but {records:,} were "
                 "called; give the BAMs that were called, unchanged and in the same order"
             )
-        warnings = [f"{written[key]:,} {text}" for key, text in NOTICES.items() if written[key]]
+        codes = {code for model in self._models for code in model.classes_by_code()}
+        warnings = [
+            f"{written[key]:,} {text.format(codes=' or '.join(sorted(codes)))}"
+            for key, text in NOTICES.items()
+            if written[key]
+        ]
         charging = [model.name for model in self._models if model.tagging.uncharged_class]
         if len(charging) > 1:
             warnings.append(f"{len(charging)} models can write cl; it holds {charging[0]}'s calls")

@@ -49,7 +49,7 @@ class OpenReads:
             self.index = native.Pod5Index(current, files.skip_bad_files)
         except LampreyError as error:
             problems.append(str(error))
-        peeks, bad_bams = _peek((*files.bam, *files.moves_bam))
+        peeks, bad_bams = peek_bams((*files.bam, *files.moves_bam))
         good = {
             field: tuple(path for path in getattr(files, field) if path in peeks)
             for field in ("bam", "moves_bam")
@@ -101,7 +101,7 @@ class OpenReads:
         return copy
 
 
-def _peek(bams: Sequence[Path]) -> tuple[dict[Path, tuple[str, str]], list[str]]:
+def peek_bams(bams: Sequence[Path]) -> tuple[dict[Path, tuple[str, str]], list[str]]:
     """The header and first read group of each BAM that opens, and why the others do not."""
     peeks, problems = {}, []
     for path in bams:
