@@ -1,0 +1,80 @@
+"""Files that earlier versions wrote, from simulated reads, still open and predict the same."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import interface, simulated
+from support.commands import lamprey
+
+from lamprey.corpus.store import TensorCorpus
+from lamprey.model.trained import TrainedArm
+from lamprey.model.verify import verify_arm
+from lamprey.settings.training import Hardware
+from lamprey.training.batches import Loader
+from lamprey.training.checkpoint import Checkpoint
+from lamprey.training.learner import Learner, network_logits
+from lamprey.training.networks import load_network
+from lamprey.training.ranks import Rank
+from lamprey.training.task import Job, Task
+
+# Processors round differently.
+TOLERANCE = 1e-3
+
+
+@pytest.fixture(params=sorted(interface.FORMATS.iterdir()), ids=lambda folder: folder.name)
+def kept(request):
+    return request.param
+
+
+def reopen(kept, model):
+    corpus = TensorCorpus.open(kept / "corpus")
+    arm = TrainedArm.open(kept / model, corpus)
+    return arm, Task.of(corpus, arm.config.classes, arm.config.arm, arm.config.seed)
+
+
+def test_the_current_versions_have_small_files_of_their_own():
+    folder = interface.current_formats_folder()
+    assert folder.is_dir(), "run `python tests/release/renew.py --formats`"
+    assert max(path.stat().st_size for path in folder.rglob("*")) < 100_000
+
+
+def test_the_corpus_is_split_again_as_it_was(kept, tmp_path):
+    lamprey("merge", kept / "corpus", "--out", tmp_path / "again")
+    old, new = TensorCorpus.open(kept / "corpus"), TensorCorpus.open(tmp_path / "again")
+    pd.testing.assert_frame_equal(new.table.to_pandas(), old.table.to_pandas())
+    assert new.digest == old.digest
+
+
+@pytest.mark.parametrize("model", ["cnn", "trees"])
+def test_an_arm_scores_its_corpus_as_it_did(kept, model):
+    arm, task = reopen(kept, model)
+    assert arm.val_logits.std(axis=0).max() > 10 * TOLERANCE
+    verify_arm(arm, task.corpus, task.val_rows)
+
+
+def test_a_network_is_rebuilt_from_its_config_and_weights(kept):
+    arm, task = reopen(kept, "cnn")
+    logits = network_logits(
+        load_network(arm.folder), task, task.val_rows, Loader(torch.device("cpu"), 0)
+    )
+    np.testing.assert_allclose(logits, arm.val_logits, atol=TOLERANCE)
+
+
+def test_the_checkpoint_restores_a_network_and_its_optimiser(kept):
+    arm, task = reopen(kept, "cnn")
+    path = kept / "cnn.checkpoint"
+    parts = Checkpoint.load(path).parts
+    learner = Learner(task, Rank.first(Job(Hardware(device="cpu"), 1, path)))
+    learner.restore(parts["best"], parts["optimiser"])
+    np.testing.assert_allclose(learner.val_logits(), arm.val_logits, atol=TOLERANCE)
+    torch.testing.assert_close(learner.optimiser_state(), parts["optimiser"])
+
+
+@pytest.mark.parametrize("model", ["cnn", "trees"])
+def test_a_model_calls_reads_as_it_did(kept, model, tmp_path):
+    reads, table = simulated.inputs("mixed", kept), tmp_path / "calls.tsv"
+    lamprey("predict", "--model", kept / f"{model}.onnx", *reads, "--out-table", table)
+    then, now = (pd.read_csv(path, sep="\t") for path in (kept / f"{model}.tsv", table))
+    assert then.p_ala.std() > 10 * TOLERANCE
+    pd.testing.assert_frame_equal(now[then.columns], then, atol=TOLERANCE)

@@ -1,0 +1,167 @@
+"""Imports run one way, and the corpus and the dataset keep their insides to themselves."""
+
+import ast
+import re
+import subprocess
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from support.interface import package_sources
+
+from lamprey.cli import COMMANDS
+
+ROOT = Path(__file__).parents[2]
+TREES = {name: ast.parse(source) for name, source in package_sources().items()}
+
+# A part imports from the tiers above its own. `corpus` and `reads` alone import each other: one
+# stores what the other extracts.
+TIERS = [
+    {"_native", "arrays", "errors", "progress", "version"},
+    {"extension", "settings", "tables"},
+    {"flags", "storage"},
+    {"corpus", "reads", "simulate"},
+    {"plot", "views"},
+    {"model"},
+    {"facts", "predict", "training"},
+    {"api", "describe", "pipeline"},
+    {"report"},
+    {"commands"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
+TIER = {part: number for number, parts in enumerate(TIERS) for part in parts}
+
+
+def imports(tree):
+    """Full names, wherever in the module the import stands."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "write imports in full"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+IMPORTS = {(module, name) for module, tree in TREES.items() for name in imports(tree)}
+
+
+def part(name):
+    return name.split(".")[1]
+
+
+def importers(prefix):
+    return {module for module, name in IMPORTS if name.startswith(prefix)}
+
+
+def test_every_part_has_its_tier():
+    assert {part(module) for module in TREES} | {"_native"} == set(TIER)
+
+
+def test_imports_run_one_way():
+    backwards = [
+        (module, name)
+        for module, name in sorted(IMPORTS)
+        if name.startswith("lamprey.")
+        and TIER[part(name)] >= TIER[part(module)]
+        and part(name) != part(module)
+        and {part(name), part(module)} != {"corpus", "reads"}
+    ]
+    assert backwards == []
+
+
+def test_nothing_imports_a_command_or_snakemake():
+    assert importers(("lamprey.commands", "snakemake")) == set()
+
+
+def test_only_training_imports_torch():
+    assert {part(module) for module in importers(("torch", "safetensors.torch"))} == {"training"}
+    assert {part(module) for module in importers("lamprey.training")} == {"commands", "training"}
+
+
+def test_the_extension_is_loaded_only_through_its_check():
+    assert importers("lamprey._native") == {"lamprey.extension"}
+
+
+def test_rules_import_only_the_pipeline():
+    texts = [path.read_text() for path in (ROOT / "Snakefile", *ROOT.glob("workflow/rules/*.smk"))]
+    found = re.findall(r"^\s*(?:from|import) lamprey\.?(\w*)", "\n".join(texts), re.MULTILINE)
+    assert set(found) == {"pipeline"}
+
+
+def test_the_rust_core_is_free_of_python():
+    crate = tomllib.loads((ROOT / "rust/core/Cargo.toml").read_text())
+    assert not {"pyo3", "numpy"} & set(crate["dependencies"])
+
+
+def test_only_training_commands_load_torch():
+    names = [name for name in COMMANDS if name not in ("train", "benchmark")]
+    probe = (
+        f"import sys, lamprey.cli\nfor name in {names}: lamprey.cli.load_command(name)\n"
+        "sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", probe], check=True)
+
+
+def test_every_library_that_is_imported_is_declared_and_pinned():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    requirements = map(Requirement, project["project"]["dependencies"])
+    declared = {canonicalize_name(requirement.name): requirement for requirement in requirements}
+    providers, imported = packages_distributions(), {name.split(".")[0] for _, name in IMPORTS}
+    for library in imported - {*sys.stdlib_module_names, "lamprey"}:
+        assert declared.keys() & map(canonicalize_name, providers[library]), library
+    pins = dict(re.findall(r"^([\w.-]+)==(\S+)", (ROOT / "requirements.txt").read_text(), re.M))
+    for name, requirement in declared.items():
+        assert pins[name] in requirement.specifier, name
+
+
+def private_names(tree):
+    """Each use of a private name, as an attribute or as text, with what it is looked up on."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute):
+            owner, name = node.value, node.attr
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(("getattr", "setattr")):
+            owner, name = node.args[0], getattr(node.args[1], "value", None)
+        else:
+            continue
+        if isinstance(name, str) and re.fullmatch(r"_[a-z]\w*|__dict__", name):
+            yield ast.unparse(owner), name
+
+
+def intrusions(tree):
+    return [
+        f"{owner}.{name}" for owner, name in private_names(tree) if owner not in ("self", "cls")
+    ]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "corpus.table._source",
+        "self.dataset._augment = None",
+        "getattr(data, '_seed')",
+        "c.__dict__",
+    ],
+)
+def test_an_intrusion_is_noticed(source):
+    assert intrusions(ast.parse(source))
+
+
+def test_no_module_touches_the_private_attributes_of_the_corpus_or_the_dataset():
+    owners = [
+        "lamprey.views.dataset",
+        *(f"lamprey.corpus.{n}" for n in ("store", "table", "chunks")),
+    ]
+    private = {name for module in owners for _, name in private_names(TREES[module])}
+    assert {"_source", "_augment"} <= private
+    touched = [
+        (module, use)
+        for module, tree in TREES.items()
+        for use in intrusions(tree)
+        if use.rsplit(".", 1)[1] in {*private, "__dict__"}
+    ]
+    assert touched == []

@@ -1,0 +1,101 @@
+"""Lists the names that users rely on, one a line."""
+
+import inspect
+from dataclasses import fields, is_dataclass
+from importlib import import_module
+from pathlib import Path
+
+import lamprey
+from lamprey.cli import COMMANDS, load_command
+from lamprey.corpus.table import SPLIT_SCHEMA
+from lamprey.flags import command_parser
+from lamprey.pipeline import sheet
+from lamprey.pipeline.config import Config
+from lamprey.reads.fates import GROUP
+from lamprey.settings.base import Settings, sections_in
+from lamprey.settings.channels import CHANNELS
+from lamprey.settings.training import MODELS
+from lamprey.storage import Document
+
+SNAPSHOT = Path(__file__).parents[1] / "release" / "interface.txt"
+FORMATS = SNAPSHOT.with_name("formats")
+
+
+def package_sources():
+    """Each module's name and text."""
+    folder = Path(lamprey.__file__).parent
+    return {
+        ".".join(path.relative_to(folder.parent).with_suffix("").parts): path.read_text()
+        for path in sorted(folder.rglob("*.py"))
+    }
+
+
+def current_lines():
+    named = {
+        "channel": CHANNELS,
+        "corpus column": SPLIT_SCHEMA.names,
+        "fate": GROUP,
+        "model": MODELS,
+        "sheet column": (*sheet.REQUIRED, *sheet.OPTIONAL),
+    }
+    return sorted(
+        [
+            *(line for name in COMMANDS for line in _command(name)),
+            *(f"config {key}" for key in _keys(Config)),
+            *(f"python {line}" for name in lamprey.__all__ for line in _exported(name)),
+            *(f"format {name}: version {version}" for name, version in format_versions().items()),
+            *(f"{kind} {name}" for kind, names in named.items() for name in names),
+        ]
+    )
+
+
+def format_versions():
+    for module, source in package_sources().items():
+        if "(Document)" in source:
+            import_module(module)
+    own = [kind for kind in Document.__subclasses__() if kind.__module__.startswith("lamprey.")]
+    return {kind.FORMAT: kind.VERSION for kind in own}
+
+
+def current_formats_folder():
+    versions, kinds = format_versions(), ("corpus", "checkpoint", "arm", "model")
+    return FORMATS / "-".join(f"{kind}{versions[f'lamprey {kind}']}" for kind in kinds)
+
+
+def _command(name):
+    command = load_command(name)
+    parser = command_parser(name, COMMANDS[name], command.Options, command.EXAMPLE)
+    for action in parser._actions:
+        word = "/".join(action.option_strings) or action.dest.upper()
+        count = {None: "VALUE", 0: "", "+": "VALUE..."}.get(action.nargs, f"{action.nargs} VALUES")
+        values = "|".join(action.choices) if action.choices else count
+        yield f"command {name} {word} {values}".strip() + " (required)" * action.required
+
+
+def _keys(section):
+    for key, field in section.model_fields.items():
+        yield key
+        for inner in sections_in(field.annotation):
+            yield from (f"{key}.{own}" for own in _keys(inner))
+
+
+def _exported(name):
+    thing = getattr(lamprey, name)
+    if not inspect.isclass(thing):
+        return [name + _parameters(thing)]
+    if issubclass(thing, Settings):
+        return [name, *(f"{name}.{key}" for key in thing.model_fields)]
+    members = {field.name: None for field in fields(thing)} if is_dataclass(thing) else {}
+    members |= {key: getattr(thing, key) for key in vars(thing)}
+    lines = [f"{name}.{key}{_parameters(own)}" for key, own in members.items() if key[0] != "_"]
+    is_built_by_hand = "__init__" in vars(thing) and not is_dataclass(thing)
+    return [name + (_parameters(thing) if is_built_by_hand else ""), *lines]
+
+
+def _parameters(function):
+    """Without types, which print differently from one Python to the next."""
+    if not callable(function):
+        return ""
+    own = inspect.signature(function).parameters.values()
+    bare = [part.replace(annotation=part.empty) for part in own if part.name != "self"]
+    return str(inspect.Signature(bare))
