@@ -67,7 +67,7 @@ def run(words, cwd=ROOT, succeeds=True, **variables):
         stderr=subprocess.STDOUT,
         text=True,
     )
-    assert succeeds in (None, done.returncode == 0), done.stdout[-6000:]
+    assert succeeds in (None, done.returncode == 0), done.stdout[-3000:]
     return Outcome(done.returncode, done.stdout)
 
 

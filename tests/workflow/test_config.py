@@ -12,6 +12,7 @@ from lamprey.pipeline.bundle import DEMO_CONFIG, DEMO_SHEET, PRESETS
 from lamprey.pipeline.config import Training
 from lamprey.pipeline.names import folder_name
 from lamprey.pipeline.plan import Plan, make_plan
+from lamprey.pipeline.sources import refuse_braces
 from lamprey.settings.training import DEFAULT_ARMS, Arm
 from lamprey.simulate.design import sheet_text
 from support.config_reference import PAGE, current_page
@@ -93,6 +94,7 @@ def test_overrides_win_key_by_key_and_an_empty_one_removes_a_key(plan_of):
         ("split: {val_fraction: 0,15}", "split.15: unknown key"),
         ("seed: 1\nseed: 2", "line 4: seed is given twice"),
         ("train:\n\tepochs: 3", "line 4: not valid YAML .*use spaces, not tabs"),
+        ("seed:\xa02\nshards: 2", "no-break spaces"),
         ("outdir: “out”", "curly quote"),
         ("train: {max_chunks_per_class: 10.000}", "could mean thousands"),
         ("train: &a {epochs: *a}", "refers to itself"),
@@ -119,12 +121,17 @@ def test_overrides_win_key_by_key_and_an_empty_one_removes_a_key(plan_of):
         ("sample_shards: {s9: 2}", "sample_shards: there is no s9"),
         ("cluster: {gpu_partition: gpu}", "no GPU is asked for"),
         ("outdir: 0.pod5/results", "outdir lies in the POD5 folder"),
-        ("outdir: '{sample}'", "braces"),
     ],
 )
 def test_a_mistake_is_named_with_its_file(plan_of, extra, message):
     with pytest.raises(LampreyError, match=rf"config\.yaml.*{message}"):
         plan_of(extra)
+
+
+@pytest.mark.parametrize("key", ["outdir", "reference"])
+def test_braces_in_a_path_are_refused(plan_of, key):
+    with pytest.raises(LampreyError, match=r"a\{b\}: Snakemake takes braces"):
+        refuse_braces(plan_of(f"{key}: a{{b}}"))
 
 
 def test_training_needs_sites_and_two_labels(plan_of):

@@ -104,11 +104,12 @@ def test_the_docs_show_the_current_rule_graph(tmp_path):
     dot = run(["snakemake", "--rulegraph", "--directory", tmp_path]).text
     names = dict(re.findall(r'(\d+)\[label = "(\w+)"', dot))
     edges = {(names[a], names[b]) for a, b in re.findall(r"(\d+) -> (\d+)", dot)}
-    picture = (ROOT / "docs" / "rulegraph.svg").read_text()
+    picture = (ROOT / "docs/images/rulegraph.svg").read_text()
     assert set(re.findall(r">(\w+)</text>", picture)) == set(names.values())
     assert {("check", "bam_filter"), ("levels", "prepare"), ("export", "predict")} <= edges
 
 
+@pytest.mark.filterwarnings("ignore:PULP_CBC_CMD is deprecated")
 def test_the_ilp_solver_solves():
     problem = pulp.LpProblem("cores", pulp.LpMaximize)
     runs = [problem.add_variable(f"job{n}", cat="Binary") for n in range(3)]

@@ -74,7 +74,7 @@ class Project:
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     root = tmp_path_factory.mktemp("run")
-    reads = root / "raw {reads}"
+    reads = root / "raw & 'reads'"
     for name in [*(files for *_, files in SAMPLES), "gly_1"]:
         (reads / name).mkdir(parents=True)
         shutil.copy(experiment() / f"{name}.pod5", reads / name)

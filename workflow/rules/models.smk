@@ -10,7 +10,9 @@ def arm_gpus(wildcards):
 
 
 def arm_hardware(wildcards):
-    on_cluster = workflow.remote_exec or workflow.executor_settings is not None
+    # A dry run hides the executor, but a cluster's profile also limits the number of jobs.
+    would_submit = workflow.dryrun and workflow.resource_settings.nodes is not None
+    on_cluster = workflow.remote_exec or workflow.non_local_exec or would_submit
     return costs.hardware(jobs.arms[wildcards.arm], cluster, on_cluster)
 
 

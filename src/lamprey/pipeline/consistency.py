@@ -102,8 +102,6 @@ def check_prediction(plan: "Plan", source: str) -> None:
 
 def check_outdir(plan: "Plan", source: str) -> None:
     outdir = plan.config.outdir
-    if "{" in str(outdir) or "}" in str(outdir):
-        raise LampreyError(f"{source}: Snakemake reads the braces in {outdir}; change outdir")
     if outdir.is_file():
         raise LampreyError(f"{source}: outdir {outdir} is a file; name a folder")
     if plan.trains and plan.config.filter.write_pod5:

@@ -15,7 +15,7 @@ from lamprey.pipeline.bundle import DEMO_CONFIG, DEMO_SHEET
 from lamprey.pipeline.invocation import CONFIG_VARIABLE
 from lamprey.pipeline.plan import Plan, make_plan
 from lamprey.pipeline.provenance import STATE, record_run, require_same_directory
-from lamprey.pipeline.sources import missing_files
+from lamprey.pipeline.sources import missing_files, refuse_braces
 from lamprey.storage import write_text
 
 # Cluster jobs load the Snakefile again. They find the plan here, not in a config edited since.
@@ -45,6 +45,7 @@ def load_plan(
         named = [Path(os.environ[CONFIG_VARIABLE])] if CONFIG_VARIABLE in os.environ else []
         plan = make_plan([*named, *configfiles] or [default or _demo_config()], overrides)
         if is_main:
+            refuse_braces(plan)
             require_same_directory(plan)
             if problem := _missing(plan):
                 print(f"warning: {problem}", file=sys.stderr)

@@ -1,6 +1,7 @@
 """The user's own files: which a run reads, and whether they are there."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from pathlib import Path
@@ -42,6 +43,14 @@ def input_files(plan: Plan) -> list[Path]:
 def missing_files(plan: Plan) -> list[Path]:
     made = set(simulated_files(plan))
     return [path for path in input_files(plan) if path not in made and not path.exists()]
+
+
+def refuse_braces(plan: Plan) -> None:
+    for path in (plan.config.outdir, *input_files(plan)):
+        if re.search("[{}]", str(path)):
+            raise LampreyError(
+                f"{path}: Snakemake takes braces in a path for a wildcard; rename it, or link to it"
+            )
 
 
 def pod5_files(paths: Iterable[Path]) -> list[Path]:

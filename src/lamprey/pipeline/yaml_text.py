@@ -21,6 +21,11 @@ LOOKALIKES = {
     "\N{ZERO WIDTH SPACE}": "an invisible character; type the line again",
     **dict.fromkeys("“”‘’", "a curly quote; type a straight one, or put the value in quotes"),
 }
+STRAYS = {
+    "\t": "use spaces, not tabs",
+    "\N{NO-BREAK SPACE}": "replace the no-break spaces here or just above with plain ones",
+    "```": "remove the lines of backquotes",
+}
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -43,10 +48,9 @@ def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> LampreyError
     mark = getattr(error, "problem_mark", None)
     if mark is None:
         return LampreyError(f"{source}: it holds a control character; save it as plain text")
-    line = text.split("\n")[min(mark.line, text.count("\n"))]
-    remedy = "check the indents, quotes and brackets here and just above"
-    if "\t" in line:
-        remedy = "use spaces, not tabs"
+    near = "".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1])
+    remedies = (remedy for stray, remedy in STRAYS.items() if stray in near)
+    remedy = next(remedies, "check the indents, quotes and brackets here and just above")
     problem = getattr(error, "problem", "")
     return LampreyError(f"{source}, line {mark.line + 1}: not valid YAML ({problem}); {remedy}")
 
