@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import gc
 import logging
 import os
 import signal
@@ -85,6 +86,9 @@ def describe_os_error(error: OSError) -> str:
 def main() -> None:
     # OpenBLAS's idle threads spin at start-up, and no command multiplies large numpy matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Start-up makes many lasting objects and little garbage, and pydantic needs no plugin.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
+    gc.set_threshold(50_000)
     # Slurm ends a job with SIGTERM; exiting this way removes its partial outputs.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("error: stopped (cancelled, or out of time)"))
     start_logging()
@@ -96,3 +100,6 @@ def main() -> None:
         sys.exit(f"error: {describe_os_error(error)}")
     except KeyboardInterrupt:
         sys.exit("error: interrupted")
+    finally:
+        # Spares the exit a last collection over every module.
+        gc.freeze()

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support.config_reference import PAGE, current_page
 
 from lamprey.errors import LampreyError
 from lamprey.flags import leaves
@@ -15,7 +16,6 @@ from lamprey.pipeline.plan import Plan, make_plan
 from lamprey.pipeline.sources import refuse_braces
 from lamprey.settings.training import DEFAULT_ARMS, Arm
 from lamprey.simulate.design import sheet_text
-from support.config_reference import PAGE, current_page
 
 SMALLEST = "samples: samples.tsv\nsites: {motif: GTTCGA, offset: 2}\n"
 
@@ -101,7 +101,8 @@ def test_overrides_win_key_by_key_and_an_empty_one_removes_a_key(plan_of):
         ("chunks: {window: 200}", "chunks.window: write it as a list"),
         ("chunks: {window: [200]}", "chunks.window: too few values"),
         ("control_sites: CG", "control_sites: write it as key: value pairs"),
-        ("control_sites: {motif: GTTCGA, offset: 2}", "control_sites equals sites"),
+        ("control_sites: {motif: GTTCGA, offset: 3}", "control_sites lies within 5 bases"),
+        ("split: {folds:5}", "put a space after the colon"),
         ("levels: none\nchunks: {refine: true}", "chunks: refine needs a level table"),
         ("preset: cpg", "no preset cpg"),
         ("comparisons: [wt, mut]", r"to compare labels, write NAME: \[LABEL, LABEL\]"),
@@ -135,10 +136,17 @@ def test_braces_in_a_path_are_refused(plan_of, key):
 
 
 def test_training_needs_sites_and_two_labels(plan_of):
-    with pytest.raises(LampreyError, match="no sites for sample s0"):
+    with pytest.raises(LampreyError, match="it names no sites; add"):
         plan_of(base="samples: samples.tsv")
     with pytest.raises(LampreyError, match=r"samples\.tsv: training needs two labels"):
         plan_of(labels=("wt", "wt", ""))
+
+
+def test_the_same_files_under_two_labels_are_refused(plan_of, tmp_path):
+    plan_of()
+    (tmp_path / "samples.tsv").write_text("sample,label,pod5,bam\na,wt,p,a.bam\nb,mut,p,a.bam\n")
+    with pytest.raises(LampreyError, match="a and b have the same files but different labels"):
+        make_plan([tmp_path / "config.yaml"])
 
 
 def test_a_pin_that_the_split_cannot_keep_is_refused(plan_of, tmp_path):

@@ -5,14 +5,14 @@ import shlex
 
 import pulp
 import pytest
+from support.commands import lamprey
+from support.workflow import ROOT, SITES, run, snakemake, write_project
 
 from lamprey.cli import load_command
 from lamprey.errors import LampreyError
 from lamprey.flags import command_parser, parse
 from lamprey.pipeline.bundle import PRESETS
 from lamprey.pipeline.plan import make_plan
-from support.commands import lamprey
-from support.workflow import ROOT, SITES, run, snakemake, write_project
 
 ROWS = [(name, name, f"{name}.pod5", f"{name}.bam") for name in ("wt", "mut")]
 

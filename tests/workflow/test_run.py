@@ -1,6 +1,7 @@
 """One small run, in which the first job of every stage is killed as it publishes its output."""
 
 import json
+import re
 import shutil
 import zipfile
 from collections import Counter
@@ -11,11 +12,11 @@ from pathlib import Path
 import pandas as pd
 import pysam
 import pytest
+from support.simulated import experiment
+from support.workflow import SITES, Outcome, run, snakemake, write_project
 
 from lamprey.corpus.store import TensorCorpus
 from lamprey.pipeline.record import RunRecord
-from support.simulated import experiment
-from support.workflow import SITES, Outcome, run, snakemake, write_project
 
 pytestmark = pytest.mark.slow
 
@@ -29,13 +30,26 @@ SETTINGS = {
     "comparisons": {"is it charged?": ["no", "NA"]},
     "arms": {"trees": {"trees": 40}},
     "tagging": {"uncharged_class": "no"},
+    "split": {"test_fraction": 0.3},
     "threads": 1,
 }
 COMPARISON = "is+20it+20charged+3F"
-STAGES = (
-    "check levels shard bam-filter prepare merge train select calibrate evaluate export predict "
-    "gather report"
-).split()
+STAGES = [
+    "check",
+    "levels",
+    "shard",
+    "bam-filter",
+    "prepare",
+    "merge",
+    "train",
+    "select",
+    "calibrate",
+    "evaluate",
+    "export",
+    "predict",
+    "gather",
+    "report",
+]
 MODEL_RULES = {"train", "select", "calibrate", "evaluate"}
 FROM_TRAIN = {*MODEL_RULES, *(f"control_{rule}" for rule in MODEL_RULES)}
 FROM_TRAIN |= {"export", "predict", "gather", "report"}
@@ -126,8 +140,9 @@ def test_the_planted_effect_is_found_at_the_site_alone(project):
     assert site["auroc"] > 0.8 and control["auroc"] < 0.75
     assert list(site["classes"]) == ["no", "NA"]
     closing = project.rounds[-1].text
-    assert f"is it charged?: test AUROC {site['auroc']:.3f}, {control['auroc']:.3f} at" in closing
-    assert "Report:      results/report.html" in closing
+    said = re.search(r"is it charged\?: test AUROC (\S+), (\S+) at the control", closing).groups()
+    assert list(map(float, said)) == pytest.approx([site["auroc"], control["auroc"]], abs=0.001)
+    assert closing.endswith("Report:      results/report.html\n")
 
 
 def test_the_unlabelled_sample_is_called(project):
@@ -164,7 +179,7 @@ def test_a_second_run_does_nothing_though_the_temporary_pod5s_are_gone(project):
     assert not list(project.results.rglob("*.pod5"))
     site = "cluster={gpus: 1, partition: other}"
     assert "Nothing to be done" in project.would_run("--config", site, "threads=2").text
-    assert "Nothing to be done" in run(["lamprey", "run", project.config, "--cores=1"]).text
+    assert "Nothing to be done" in run(["lamprey", "run", project.config]).text
 
 
 def test_another_working_directory_is_refused_not_trusted(project, tmp_path):

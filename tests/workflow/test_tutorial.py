@@ -6,7 +6,6 @@ import subprocess
 
 import pandas as pd
 import pytest
-
 from support.workflow import ROOT, SCRIPTS
 
 

@@ -1,8 +1,6 @@
 # The report, and what a run says as it starts and ends.
 
-import sys
-
-from lamprey.pipeline.closing import Failure, failure_message, success_message
+from lamprey.pipeline.closing import Failure, failure_message, say_last, success_message
 from lamprey.pipeline.launch import start_run
 
 
@@ -35,7 +33,7 @@ onstart:
 
 onsuccess:
     has_report = any(job.rule.name == "report" for job in workflow.dag.finished_jobs)
-    print(f"\n{success_message(plan, has_report)}\n", file=sys.stderr)
+    say_last(success_message(plan, has_report))
 
 
 onerror:
@@ -43,4 +41,4 @@ onerror:
         Failure(job.name, tuple(job.wildcards), Path(job.log[0]) if job.log else None)
         for job in workflow.scheduler.failed
     ]
-    print(f"\n{failure_message(failures)}\n", file=sys.stderr)
+    say_last(failure_message(failures))

@@ -13,7 +13,8 @@ EXAMPLE = """lamprey run config.yaml --cores 8
 lamprey run config.yaml --profile slurm
 lamprey run config.yaml -n
 
-Every other flag and target is Snakemake's; see `snakemake --help`."""
+Every other flag and target is Snakemake's; see `snakemake --help`.
+Without --cores or --profile it uses this machine's cores, up to 8."""
 
 
 class Options(Settings):

@@ -1,6 +1,8 @@
 """A run's last words: what was found, or what failed."""
 
+import atexit
 import csv
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,11 @@ class Failure:
     rule: str
     wildcards: Sequence[str]
     log: Path | None
+
+
+def say_last(message: str) -> None:
+    """Snakemake has more to say after its hooks, so this waits for the exit."""
+    atexit.register(print, f"\n{message}", file=sys.stderr)
 
 
 def success_message(plan: Plan, has_new_report: bool) -> str:
@@ -37,7 +44,7 @@ def _finding(row: dict[str, str]) -> str:
     text = f"{row['comparison']}: test AUROC {float(row['auroc']):.3f}"
     if row["control_auroc"]:
         text += f", {float(row['control_auroc']):.3f} at the control sites"
-    return f"{text} ({row['verdict']})"
+    return f"{text}; evidence: {row['verdict']}"
 
 
 def failure_message(failures: Sequence[Failure]) -> str:

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from typing import TYPE_CHECKING
 
 from lamprey.errors import LampreyError
+from lamprey.pipeline.sheet import Sample
 from lamprey.settings.base import nearest
+from lamprey.settings.reads import Sites
 
 if TYPE_CHECKING:
     from lamprey.pipeline.plan import Plan
+
+CONTROL_DISTANCE = 5
 
 
 @contextmanager
@@ -20,6 +25,7 @@ def _within(place: str) -> Iterator[None]:
 
 
 def check_training(plan: "Plan", source: str) -> None:
+    _check_labels(plan)
     _check_sites(plan, source)
     with _within(f"{source}: chunks"):
         plan.config.chunks.check_inputs(plan.has_levels)
@@ -30,16 +36,40 @@ def check_training(plan: "Plan", source: str) -> None:
 
 def _check_sites(plan: "Plan", source: str) -> None:
     config = plan.config
-    for sample in plan.labelled:
-        if not (config.sites.motif or sample.bed or sample.anchors):
-            raise LampreyError(
-                f"{source}: no sites for sample {sample.name}; "
-                "add a line such as sites: {motif: CG, offset: 0}, or a preset"
-            )
+    lacking = [sample for sample in plan.labelled if not (sample.bed or sample.anchors)]
+    if lacking and not config.sites.motif:
+        whose = f" for sample {lacking[0].name}" if lacking != plan.labelled else ""
+        raise LampreyError(
+            f"{source}: it names no sites{whose}; "
+            "add a line such as sites: {motif: CG, offset: 0}, or a preset"
+        )
     if config.control_sites and config.control_sites.is_empty:
         raise LampreyError(f"{source}: control_sites is empty; give a motif, or leave the key out")
-    if config.control_sites == config.sites:
-        raise LampreyError(f"{source}: control_sites equals sites; choose a site far from those")
+    if config.control_sites and _overlaps(config.control_sites, config.sites):
+        raise LampreyError(
+            f"{source}: control_sites lies within {CONTROL_DISTANCE} bases of sites, where the "
+            "pore still feels them; choose a site further away"
+        )
+
+
+def _overlaps(control: Sites, sites: Sites) -> bool:
+    if (control.bed, control.anchors) != (sites.bed, sites.anchors):
+        return False
+    return control == sites or any(
+        motif == other and abs(offset - its) <= CONTROL_DISTANCE
+        for (motif, offset), (other, its) in product(control.motifs, sites.motifs)
+    )
+
+
+def _check_labels(plan: "Plan") -> None:
+    owners: dict[object, Sample] = {}
+    for sample in (sample for sample in plan.labelled if sample.label):
+        other = owners.setdefault((sample.pod5, sample.bam, sample.bed, sample.anchors), sample)
+        if other.label != sample.label:
+            raise LampreyError(
+                f"{plan.config.samples}: {other.name} and {sample.name} have the same files but "
+                "different labels; give each sample its own"
+            )
 
 
 def _check_pins(plan: "Plan", source: str) -> None:

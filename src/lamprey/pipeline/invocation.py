@@ -9,10 +9,11 @@ from lamprey.errors import LampreyError
 from lamprey.pipeline.bundle import PROFILES, SNAKEFILE
 from lamprey.pipeline.provenance import earlier_run, is_home
 from lamprey.pipeline.yaml_text import read_yaml
-from lamprey.settings.base import Written
+from lamprey.settings.base import Written, usual_threads
 
 # The config is named here, because Snakemake's `--configfile` reads only plain UTF-8.
 CONFIG_VARIABLE = "LAMPREY_CONFIG"
+CORE_FLAGS = ("--cores", "-c", "--jobs", "-j", "--executor", "-e")
 
 
 def snakemake_words(config: Path, given: Sequence[str]) -> list[str]:
@@ -28,6 +29,8 @@ def snakemake_words(config: Path, given: Sequence[str]) -> list[str]:
     words = ["--snakefile", str(SNAKEFILE), "--directory", known.directory or str(_home(config))]
     words += [f"--profile={_profile(name, config)}" for name in known.profile]
     words += [f"--report={known.report.absolute()}"] if known.report else []
+    if not known.profile and not any(word.startswith(CORE_FLAGS) for word in others):
+        words.append(f"--cores={usual_threads()}")
     return [*words, *others]
 
 

@@ -29,7 +29,7 @@ class Wildcards(Protocol):
 
 
 class Call:
-    """A command's flags, and the files that they name."""
+    """A command's flags, and the files that they name. Empty values are left out; False is not."""
 
     def __init__(self, *sections: Settings, **values: object) -> None:
         self.flags = [word for section in sections for word in to_flags(section)]
@@ -40,7 +40,7 @@ class Call:
 
 def part(settings: Settings, kind: type[Part]) -> Part:
     """The settings of a base class."""
-    return kind.model_construct(**{key: getattr(settings, key) for key in kind.model_fields})
+    return kind.model_validate({key: getattr(settings, key) for key in kind.model_fields})
 
 
 class Jobs:
@@ -80,10 +80,12 @@ class Jobs:
             self._filter,
             Accounting(max_failure_fraction=config.reading.max_failure_fraction),
             reference=sample.reference,
+            read_labels=sample.read_labels if self.plan.trains else None,
             levels=config.level_table if self.plan.trains else None,
         )
 
     def levels(self, _: Wildcards) -> Call:
+        """The sheet and the reference go as text, not as inputs: editing them keeps the table."""
         config = self._config
         return Call(
             part(config.chunks, Anchoring),

@@ -46,8 +46,9 @@ def _located(value: object) -> object:
     return shortest(value.folder / path) if isinstance(value, Written) else path
 
 
-def _available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usual_threads() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 8)
 
 
 # One value or a list of them.
@@ -58,7 +59,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32, description="Seed of every random ch
 Threads = Annotated[
     int,
     Field(ge=0, le=1024, validate_default=True, description="Threads; 0 is one a core, up to 8."),
-    AfterValidator(lambda threads: threads or min(_available_cores(), 8)),
+    AfterValidator(lambda threads: threads or usual_threads()),
 ]
 
 
@@ -93,6 +94,8 @@ def explain(
 
 
 def _suggestion(keys: list[str], settings: type[Settings]) -> str:
+    if ":" in keys[-1]:
+        return "put a space after the colon"
     section = settings
     for key in keys[:-1]:
         if key in section.model_fields:
