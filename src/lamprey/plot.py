@@ -60,7 +60,7 @@ def _draw_bases(ax: Axes, chunk: Chunks, spec: ChunkSpec) -> None:
     for index, code in enumerate(chunk.context_values[CONTEXT:-CONTEXT]):
         start, end, is_site = bounds[index], bounds[index + 1], index == site
         ax.axvspan(start, end, facecolor=COLOURS[code], alpha=0.45 if is_site else 0.15)
-        ax.axvline(start, color="white", linewidth=0.8)
+        ax.axvline(start, color="white", linewidth=0.8, zorder=1)
         ax.text(
             (start + end) / 2,
             1.01,

@@ -135,3 +135,11 @@ def test_the_documented_consumer_agrees_with_predict(trained):
     table[[name for name in trained.calls if name.startswith("p_")]] = probabilities
     assert_same_sites(trained.calls, table, tolerance=1e-6)
     assert sorted(trained.calls.call) == sorted(calls)
+
+
+def test_a_chunks_probabilities_do_not_depend_on_its_batch(trained):
+    """Shards and threads change the batches, and must change no result."""
+    classifier = Model.open(trained.model).classifier
+    chunks = TensorCorpus.open(trained.corpus).chunks.take(slice(0, 40))
+    for size in (1, 7):
+        assert (classifier.outputs(chunks, size) == classifier.outputs(chunks)).all()
