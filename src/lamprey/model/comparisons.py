@@ -11,6 +11,8 @@ from lamprey.tables import read_text
 # Each class, in the order of the model's outputs, with the labels that it is made of.
 Classes = dict[str, tuple[str, ...]]
 
+NO_CALL_NAME = "no_call"
+
 
 def one_class_a_label(labels: Iterable[str]) -> Classes:
     return {label: (label,) for label in sorted(set(labels))}
@@ -59,6 +61,8 @@ def require_valid(classes: Classes, labels: Sequence[str], source: object) -> No
     for name, own in classes.items():
         if not name or not own:
             raise LampreyError(f"{source}: class {name!r} needs a name and at least one label")
+        if name == NO_CALL_NAME:
+            raise LampreyError(f"{source}: {name} stands for an uncalled site; rename that class")
         for label in own:
             if label not in labels:
                 raise LampreyError(f"{source}: no label {label}; choose from {', '.join(labels)}")

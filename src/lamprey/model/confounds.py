@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lamprey.arrays import Array, find, softmax, spread_out
+from lamprey.arrays import Array, find, softmax
 from lamprey.corpus.split import TEST, TRAIN
 from lamprey.model.rows import ComparisonRows
 from lamprey.model.scoring import auroc
@@ -17,7 +17,7 @@ CODES = 5
 def sequence_alone_auroc(comparison: ComparisonRows) -> float:
     """The best test score of counting classes by reference, by 11-mer, or base by base."""
     corpus = comparison.corpus
-    train, test = (spread_out(comparison.rows(split), MOST_ROWS) for split in (TRAIN, TEST))
+    train, test = (comparison.thinned(comparison.rows(split), MOST_ROWS) for split in (TRAIN, TEST))
     rows = np.concatenate([train, test])
     kmers = corpus.chunks.kmer[rows].astype(np.int64)
 
@@ -29,9 +29,7 @@ def sequence_alone_auroc(comparison: ComparisonRows) -> float:
         evidence(kmers @ CODES ** np.arange(kmers.shape[1])),
         np.sum([evidence(column) for column in kmers.T], axis=0),
     ]
-    classes = len(comparison.classes)
-    padded = [np.pad(own, ((0, 0), (0, classes - own.shape[1]))) for own in logits]
-    return max(auroc(softmax(own), comparison.targets[test]) for own in padded)
+    return max(auroc(softmax(own), comparison.targets[test]) for own in logits)
 
 
 def confound_warnings(comparison: ComparisonRows, sequence_auroc: float) -> list[str]:
@@ -68,7 +66,7 @@ def _single_runs(comparison: ComparisonRows) -> list[str]:
     )
     return [
         f"{subject} from a single run, so the model may know the flow cell and not the chemistry; "
-        "compare with control_sites, or add runs and hold one out"
+        "control sites measure that, and a second run held out as the test settles it"
     ]
 
 

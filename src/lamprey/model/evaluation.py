@@ -20,6 +20,7 @@ from lamprey.progress import progress, warn
 
 BLOCK = 4096
 CURVE_POINTS = 100
+ROWS_PER_BIN = 50
 # The deepest samples, runs or references that are listed.
 MOST_GROUPS = 500
 
@@ -99,7 +100,10 @@ def _class_result(found: Predictions, weights: Array, own: int) -> ClassResult:
     ranking = scoring.class_ranking(found.probabilities, found.targets, own)
     hits, misses = ranking.totals(weights)
     recall = hits / hits[-1]
-    _, stated, observed = scoring.binned(found.probabilities[:, own], found.targets == own, weights)
+    bins = int(np.clip(len(weights) // ROWS_PER_BIN, 3, scoring.BINS))
+    _, stated, observed = scoring.binned(
+        found.probabilities[:, own], found.targets == own, weights, bins
+    )
     return ClassResult(
         chunks=np.count_nonzero(found.targets == own),
         auroc=ranking.areas(weights)[0],

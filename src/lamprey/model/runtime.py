@@ -16,7 +16,6 @@ from lamprey.settings.chunks import ChunkSpec
 from lamprey.views.encode import model_inputs
 
 NO_CALL = -1
-NO_CALL_NAME = "no_call"
 # Small enough for a network's activations to stay in cache.
 BATCH = 128
 

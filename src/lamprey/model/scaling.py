@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from lamprey.arrays import Array, softmax, spread_out
-from lamprey.model.scoring import prior_weights, uniform
+from lamprey.arrays import Array, softmax
+from lamprey.model.scoring import prior_weights, thin_classes, uniform
 
 # The scale stays positive, so that calibration never reverses a model's ranking.
 LEAST_SCALE, GREATEST_SCALE = 1e-3, 1e2
@@ -18,8 +18,7 @@ def fit_scaling(logits: Array, targets: Array) -> tuple[float, Array]:
     finite where the classes are perfectly separated.
     """
     classes = logits.shape[1]
-    own_rows = (np.flatnonzero(targets == target) for target in range(classes))
-    rows = np.concatenate([spread_out(own, MOST_ROWS // classes) for own in own_rows])
+    rows = thin_classes(targets, MOST_ROWS)
     logits, targets = logits[rows].astype(np.float64), targets[rows]
     logits -= logits.mean(axis=1, keepdims=True)
     doubt = 1 / (np.bincount(targets)[targets, None] + 2)

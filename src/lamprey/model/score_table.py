@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lamprey.corpus.columns import coded_text, numbers
+from lamprey.model.comparisons import NO_CALL_NAME
 from lamprey.model.evaluation import Predictions
 from lamprey.model.rows import ComparisonRows
-from lamprey.model.runtime import NO_CALL_NAME
 
 DESCRIBING = ("sample", "run", "read_id", "reference", "position", "strand", "label")
 

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from lamprey.arrays import Array
+from lamprey.arrays import Array, spread_out
 from lamprey.model.metrics import Scores
 
 BINS = 10
@@ -17,7 +17,7 @@ CALLABLE_PRECISION = 0.99
 
 
 def prior_weights(targets: Array, prior: Array, counts: Array | None = None) -> Array:
-    """Row weights under which each class has its share of the prior. A row counts `counts` times."""
+    """Row weights that give each class its share of the prior. A row counts `counts` times."""
     counts = np.ones(len(targets)) if counts is None else counts
     totals = np.bincount(targets, counts, len(prior))
     weights = counts * (prior / np.maximum(totals, 1))[targets]
@@ -26,6 +26,12 @@ def prior_weights(targets: Array, prior: Array, counts: Array | None = None) -> 
 
 def uniform(classes: int) -> Array:
     return np.full(classes, 1 / classes)
+
+
+def thin_classes(targets: Array, most: int) -> Array:
+    """The places of at most this many rows, with a rare class thinned last and never away."""
+    own_rows = [np.flatnonzero(targets == target) for target in np.unique(targets)]
+    return np.sort(np.concatenate([spread_out(own, most // len(own_rows)) for own in own_rows]))
 
 
 def losses(probabilities: Array, targets: Array) -> Array:
@@ -88,10 +94,12 @@ def confusion(targets: Array, called: Array, classes: int, weights: Array | None
     return np.bincount(cells, weights, classes**2).reshape(classes, classes)
 
 
-def binned(scores: Array, is_hit: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """For each bin of scores that has rows: its weight, mean score and share of hits."""
-    bins = np.minimum(scores * BINS, BINS - 1).astype(np.intp)
-    total, score, hits = (np.bincount(bins, weights * v, BINS) for v in (1, scores, is_hit))
+def binned(
+    scores: Array, is_hit: Array, weights: Array, count: int = BINS
+) -> tuple[Array, Array, Array]:
+    """For each equal-width bin that has rows: its weight, mean score and share of hits."""
+    bins = np.minimum(scores * count, count - 1).astype(np.intp)
+    total, score, hits = (np.bincount(bins, weights * v, count) for v in (1, scores, is_hit))
     return total[total > 0], ratio(score, total)[total > 0], ratio(hits, total)[total > 0]
 
 

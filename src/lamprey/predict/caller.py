@@ -6,7 +6,8 @@ import numpy as np
 
 from lamprey.arrays import Array
 from lamprey.errors import LampreyError
-from lamprey.model.runtime import NO_CALL_NAME, calls
+from lamprey.model.comparisons import NO_CALL_NAME
+from lamprey.model.runtime import calls
 from lamprey.predict.calls import Block, ModelCard
 from lamprey.predict.settings import Calling
 from lamprey.progress import log

@@ -11,7 +11,8 @@ import numpy as np
 
 from lamprey.arrays import Array
 from lamprey.errors import LampreyError
-from lamprey.model.runtime import BATCH, NO_CALL_NAME, Model
+from lamprey.model.comparisons import NO_CALL_NAME
+from lamprey.model.runtime import BATCH, Model
 from lamprey.predict.calls import (
     CALLS_FILE,
     CallsManifest,

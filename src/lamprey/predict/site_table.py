@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from lamprey.corpus.columns import coded_text, numbers, packed_text
-from lamprey.model.runtime import NO_CALL_NAME
+from lamprey.model.comparisons import NO_CALL_NAME
 from lamprey.predict.calls import Block, ModelCard
 from lamprey.predict.table_files import Columns
 

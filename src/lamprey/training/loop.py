@@ -25,7 +25,7 @@ STEPS_BETWEEN_CHECKS = 50
 
 
 def fit_network(task: Task, job: Job) -> Trained:
-    first = Rank.first(job)
+    first = Rank.first(job.hardware, job.threads)
     with other_ranks(train, task, job, first):
         network, history = train(task, job, first)
     # Stored logits come from the CPU, in full precision, as ONNX's do.

@@ -17,6 +17,7 @@ import torch.distributed as dist
 
 from lamprey.arrays import Array
 from lamprey.errors import LampreyError
+from lamprey.settings.training import Hardware
 from lamprey.training.batches import Loader
 from lamprey.training.task import Job, Task
 
@@ -32,15 +33,15 @@ class Rank:
     loader_workers: int
 
     @classmethod
-    def first(cls, job: Job) -> Self:
-        hardware, gpus = job.hardware, torch.cuda.device_count() * torch.cuda.is_available()
+    def first(cls, hardware: Hardware, all_threads: int) -> Self:
+        gpus = torch.cuda.device_count() * torch.cuda.is_available()
         on_cuda = hardware.device == "cuda" or (hardware.device == "auto" and gpus > 0)
         if on_cuda and gpus < hardware.ranks:
             raise LampreyError(
                 f"training is to use {hardware.ranks} CUDA GPU(s), and torch finds {gpus}; install "
                 "a CUDA build of torch and run where the GPUs are, or train on the CPU"
             )
-        threads = max(job.threads // hardware.ranks, 1)
+        threads = max(all_threads // hardware.ranks, 1)
         workers = hardware.loader_workers
         return cls(
             0,

@@ -26,7 +26,7 @@ def initial_network(task: Task) -> Network:
 
 
 def _take_weights(network: Network, config: ArmConfig, folder: Path) -> None:
-    """The standardisation comes along, as the weights expect it. Other classes get a new output."""
+    """The standardisation comes too, as the weights expect it. Other classes get a new output."""
     earlier = ArmConfig.load(folder / CONFIG_FILE)
     ours, theirs = _shaping(config), _shaping(earlier)
     if differing := [key for key in ours if ours[key] != theirs[key]]:

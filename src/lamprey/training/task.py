@@ -3,19 +3,22 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 import onnx
+from pydantic import Field
 
 from lamprey.arrays import Array, rank_within, scramble, softmax
 from lamprey.corpus.split import TRAIN, VAL
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
+from lamprey.flags import POSITIONAL
 from lamprey.model.comparisons import Classes, one_class_a_label
 from lamprey.model.records import WEIGHTS_FILE, ArmConfig, Epoch, History
 from lamprey.model.rows import ComparisonRows
 from lamprey.model.scoring import auroc, confusion, losses, prior_weights, uniform
+from lamprey.settings.base import Seed, Settings, Several, Threads, UserPath
 from lamprey.settings.training import Arm, AugmentConfig, Hardware, Sampling
 from lamprey.views.dataset import ChunkDataset
 from lamprey.views.resolve import resolve_view
@@ -80,6 +83,20 @@ class Task:
         if earlier := self.config.arm.network.start_from:
             digest.update((earlier / WEIGHTS_FILE).read_bytes())
         return digest.hexdigest()
+
+
+class Training(Settings):
+    corpus: Annotated[UserPath, POSITIONAL] = Field(description="The output of `lamprey merge`.")
+    classes: dict[str, Several[str]] = Field(
+        {}, description="Each class with its labels. Default: one class a label."
+    )
+    arm: Arm
+    hardware: Hardware
+    seed: Seed = 1
+    threads: Threads = 0
+
+    def task(self) -> Task:
+        return Task.of(TensorCorpus.open(self.corpus), self.classes, self.arm, self.seed)
 
 
 @dataclass(frozen=True)

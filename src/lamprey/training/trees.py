@@ -12,7 +12,7 @@ from lamprey.arrays import Array, blocks, softmax, spread_out
 from lamprey.errors import LampreyError
 from lamprey.model.graph import LOGITS, ML_DOMAIN, as_model
 from lamprey.model.records import Epoch, History
-from lamprey.model.scoring import losses
+from lamprey.model.scoring import losses, thin_classes
 from lamprey.progress import log
 from lamprey.training.task import Job, Task, Trained, lowest_ranked
 from lamprey.views.encode import input_shapes
@@ -39,7 +39,8 @@ def fit_trees(task: Task, job: Job) -> Trained:
         early_stopping=False,
         random_state=task.config.seed,
     )
-    log.info("boosting %d rounds on %s chunks", arm.boosting.trees, f"{len(rows):,}")
+    by_class = ", ".join(map(str, np.bincount(targets)))
+    log.info("boosting %d rounds on %d chunks (%s)", arm.boosting.trees, len(rows), by_class)
     # Threads only wait for each other on a small table.
     with threadpool_limits(job.threads if len(rows) > HISTORY_ROWS else 1):
         booster.fit(table, targets, None if arm.sampling.balance == "none" else evening[targets])
@@ -76,7 +77,9 @@ def _as_logits(decisions: Array) -> Array:
 
 
 def _history(task: Task, booster: HistGradientBoostingClassifier, rows: Array) -> list[Epoch]:
-    task = replace(task, val_rows=spread_out(task.val_rows, HISTORY_ROWS))
+    task = replace(
+        task, val_rows=task.val_rows[thin_classes(task.targets[task.val_rows], HISTORY_ROWS)]
+    )
     tables = _table(task, np.concatenate([rows, task.val_rows]))
     every, epochs = max(booster.n_iter_ // HISTORY_POINTS, 1), []
     for done, decisions in enumerate(booster.staged_decision_function(tables), 1):

@@ -1,0 +1,52 @@
+"""Where the time of a training step goes."""
+
+import time
+from collections.abc import Iterator
+from itertools import count, islice
+
+import torch
+
+from lamprey.arrays import Array
+from lamprey.training.batches import epoch_batches
+from lamprey.training.learner import Learner
+from lamprey.training.ranks import Rank
+from lamprey.training.task import Task
+
+WARM_UP_STEPS = 5
+
+
+class Stopwatch:
+    def __init__(self, rank: Rank) -> None:
+        self.seconds: dict[str, float] = {}
+        self._on_cuda, self._last = rank.on_cuda, time.perf_counter()
+
+    def lap(self, phase: str) -> None:
+        if self._on_cuda:
+            torch.cuda.synchronize()
+        start, self._last = self._last, time.perf_counter()
+        self.seconds[phase] = self.seconds.get(phase, 0.0) + self._last - start
+
+
+def time_steps(task: Task, rank: Rank, steps: int) -> tuple[dict[str, float], int]:
+    """The seconds that each phase took over these steps, and the chunks that they covered."""
+    rank.claim_hardware()
+    learner, settings = Learner(task, rank), task.config.arm.network
+    rows = islice(_endless_batches(task), WARM_UP_STEPS + steps)
+    watch, chunks = Stopwatch(rank), 0
+    for step, batch in enumerate(rank.loader(task.dataset(task.config.arm.augment), rows), 1):
+        watch.lap("waiting for the loader")
+        chunks += len(batch["row"])
+        loss = learner.forward(batch)
+        watch.lap("forward")
+        learner.backward(loss)
+        watch.lap("backward")
+        learner.update(settings.learning_rate)
+        watch.lap("optimiser")
+        if step == WARM_UP_STEPS:
+            watch, chunks = Stopwatch(rank), 0
+    return watch.seconds, chunks
+
+
+def _endless_batches(task: Task) -> Iterator[Array]:
+    for epoch in count():
+        yield from epoch_batches(task, epoch, first_step=0, rank=0, ranks=1)

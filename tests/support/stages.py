@@ -1,0 +1,55 @@
+"""Training in this process, and the stages that follow it."""
+
+from lamprey.flags import nest
+from lamprey.settings.training import Arm, Hardware
+from lamprey.training.task import Job, Task
+from support.commands import lamprey
+
+
+def task_of(corpus, classes=None, seed=1, **settings):
+    return Task.of(corpus, classes or {}, Arm.model_validate(nest(Arm, settings)), seed)
+
+
+def train_network(task, checkpoint):
+    """The network and its history, without the seconds that its ONNX graph takes."""
+    from lamprey.training.loop import train
+    from lamprey.training.ranks import Rank
+
+    job = Job(Hardware(device="cpu"), 1, checkpoint)
+    return train(task, job, Rank.first(job.hardware, job.threads))
+
+
+def train_and_save(task, job, rank):
+    """One rank's work. It leaves that rank's weights beside the checkpoint."""
+    from safetensors.torch import save_file
+
+    from lamprey.training.loop import train
+
+    network, history = train(task, job, rank)
+    save_file(network.state_dict(), job.checkpoint.with_name(f"rank{rank.number}"))
+    return history
+
+
+def train_trees(corpus, out, *flags):
+    lamprey(
+        "train", corpus, "--model", "trees", "--trees", 20, "--threads", 1, *flags, "--out", out
+    )
+    return out
+
+
+def stage_flags(folder, corpus):
+    """For calibrate, evaluate and export in turn."""
+    calibrate = ["--selection", folder / "selection.json", "--corpus", corpus]
+    evaluate = [*calibrate, "--calibration", folder / "calibration.json"]
+    return calibrate, evaluate, [*evaluate, "--metrics", folder / "metrics.json"]
+
+
+def finish(folder, corpus, *arms, calibration=()):
+    """Runs select to export, and leaves their outputs in `folder`."""
+    calibrate, evaluate, export = stage_flags(folder, corpus)
+    scores = "--out-scores", folder / "scores.parquet"
+    lamprey("select", *arms, "--corpus", corpus, "--out", folder / "selection.json")
+    lamprey("calibrate", *calibrate, *calibration, "--out", folder / "calibration.json")
+    lamprey("evaluate", *evaluate, "--threads", 1, "--out", folder / "metrics.json", *scores)
+    lamprey("export", *export, "--out", folder / "model.onnx")
+    return folder

@@ -1,0 +1,187 @@
+import numpy as np
+import pytest
+import torch
+from support import planted
+from support.stages import task_of, train_network
+
+from lamprey.errors import LampreyError
+from lamprey.model.records import Epoch
+from lamprey.settings.training import MODELS, NetworkSettings
+from lamprey.training import batches
+from lamprey.training.objective import batch_loss, best_epoch, learning_rate
+from lamprey.training.start import initial_network
+
+NETWORKS = [name for name, info in MODELS.items() if info.network]
+SMALL = {"width": 8, "epochs": 6, "learning_rate": 0.01}
+
+
+@pytest.fixture(scope="module")
+def corpus():
+    return planted.planted()
+
+
+def final_auroc(task, folder):
+    return train_network(task, folder / "checkpoint")[1].epochs[-1].val_auroc
+
+
+@pytest.mark.parametrize("model", NETWORKS)
+def test_a_planted_effect_is_learned(corpus, tmp_path, model):
+    assert final_auroc(task_of(corpus, model=model, **SMALL), tmp_path) > 0.9
+
+
+def test_an_effect_in_the_signal_alone_is_learned(corpus, tmp_path):
+    task = task_of(corpus, use_channels="dwell", crop_bases=(0, 0), **SMALL | {"epochs": 10})
+    assert final_auroc(task, tmp_path) > 0.9
+
+
+def test_shuffled_labels_are_not_learned(tmp_path):
+    task = task_of(planted.planted(1000, shuffled=True), model="feature_net", **SMALL)
+    assert 0.38 < final_auroc(task, tmp_path) < 0.62
+
+
+def test_three_classes_on_an_unmapped_corpus(tmp_path):
+    corpus = planted.planted(600, classes=3)
+    task = task_of(planted.with_chunks(corpus, corpus.chunks.without_maps()), **SMALL)
+    assert task.config.view.seq_encoding == "base_onehot"
+    assert final_auroc(task, tmp_path) > 0.9
+
+
+@pytest.mark.parametrize("model", NETWORKS)
+@pytest.mark.parametrize("window", [(1, 1), (333, 668)])
+def test_any_window_fits(model, window):
+    bases, levels, dwells = planted.telltale_reads(20)
+    spec = planted.SPEC.model_copy(update={"window": window})
+    chunks = planted.chunks_of(bases, levels, dwells * 12, spec)
+    task = task_of(planted.corpus_of(chunks, np.arange(20) // 10, spec=spec), model=model)
+    inputs = {k: torch.from_numpy(v) for k, v in task.dataset().__getitems__([0, 1]).items()}
+    assert initial_network(task)(inputs).shape == (2, 2)
+
+
+def test_the_first_layer_stands_for_the_36_channels(corpus):
+    task = task_of(corpus)
+    stem, batch = initial_network(task).branches[-1].stem, task.dataset().__getitems__([0, 1])
+    seen = []
+    stem.sequence.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].numpy()))
+    stem({name: torch.from_numpy(array) for name, array in batch.items()})
+    # By base and then by place in the 9-mer, at every `stride`-th sample.
+    wanted = np.eye(5)[batch["sequence"][:, :: stem.stride]][..., :4].transpose(0, 3, 2, 1)
+    np.testing.assert_array_equal(seen[0], wanted.reshape(2, 36, -1))
+
+
+def test_standardisation_is_fitted_on_training_rows_only(corpus):
+    is_training = np.arange(len(corpus)) % 10 < 6
+    features = corpus.chunks.features + np.where(is_training, 0, 1000).astype("f4")[:, None, None]
+    layer = initial_network(task_of(planted.with_values(corpus, features=features))).standardise[
+        "features"
+    ]
+    np.testing.assert_allclose(layer.mean[:, 0], features[is_training].mean(axis=(0, 2)), rtol=1e-4)
+    np.testing.assert_allclose(
+        layer.deviation[:, 0], features[is_training].std(axis=(0, 2)), rtol=1e-4
+    )
+
+
+def test_training_stops_early_and_keeps_the_best_epoch(tmp_path):
+    corpus = planted.planted(200, shuffled=True)
+    task = task_of(corpus, model="feature_net", epochs=50, patience=3, learning_rate=0.02)
+    network, history = train_network(task, tmp_path / "checkpoint")
+    assert len(history.epochs) == history.kept_epoch + 3 < 50
+    inputs = {k: torch.from_numpy(v) for k, v in task.dataset().__getitems__(task.val_rows).items()}
+    kept = task.score_epoch(0, 0, network.eval()(inputs).detach().numpy())
+    assert kept.val_log_loss == pytest.approx(min(own.val_log_loss for own in history.epochs))
+
+
+def test_a_loss_that_is_not_finite_stops_training(corpus, tmp_path):
+    signal = corpus.chunks.signal.copy()
+    signal[0] = np.nan
+    with pytest.raises(LampreyError, match="loss is not finite in epoch 1"):
+        train_network(task_of(planted.with_values(corpus, signal=signal), **SMALL), tmp_path / "c")
+    assert not (tmp_path / "c").exists()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"seed": 2}, {"clip_norm": 0.01}, {"weight_decay": 1}, {"loss": "focal"}, {"jitter": 0.7}],
+    ids=str,
+)
+def test_the_weights_depend_on_the_seed_and_each_setting(corpus, tmp_path, change):
+    def weights(name, **settings):
+        network, _ = train_network(task_of(corpus, width=4, epochs=1, **settings), tmp_path / name)
+        return torch.cat([own.flatten() for own in network.parameters()])
+
+    first = weights("first")
+    assert torch.equal(first, weights("again"))
+    assert not torch.equal(first, weights("changed", **change))
+
+
+def test_losses_by_hand():
+    logits, targets = torch.tensor([[0.8, 0.2], [0.5, 0.5]]).log(), torch.tensor([0, 1])
+
+    def loss(weights=(1.0, 1.0), **settings):
+        settings = NetworkSettings(**{"label_smoothing": 0} | settings)
+        return batch_loss(logits, targets, torch.tensor(weights), settings).item()
+
+    first, second = -np.log(0.8), -np.log(0.5)
+    assert loss() == pytest.approx((first + second) / 2)
+    assert loss((0.5, 3.0)) == pytest.approx((0.5 * first + 3 * second) / 2)
+    assert loss(loss="focal") == pytest.approx((0.04 * first + 0.25 * second) / 2)
+    smoothed = 0.9 * first - 0.1 * np.log(0.2)
+    assert loss(label_smoothing=0.2) == pytest.approx((smoothed + second) / 2)
+
+
+def epochs_of(losses, aurocs=None):
+    return [
+        Epoch(epoch=at, train_loss=0, val_log_loss=loss, val_auroc=auroc, val_balanced_accuracy=0)
+        for at, (loss, auroc) in enumerate(zip(losses, aurocs or losses, strict=True), 1)
+    ]
+
+
+def test_schedules_by_hand():
+    cosine = NetworkSettings(learning_rate=1, epochs=12, warmup_epochs=2)
+    assert [learning_rate(t, [], cosine) for t in (0.5, 2, 7, 12)] == pytest.approx(
+        [0.25, 1, 0.5, 0]
+    )
+    plateau = cosine.model_copy(update={"schedule": "plateau", "checkpoint_metric": "log_loss"})
+    epochs = epochs_of([5, 4, 6, 6, 6, 3, 6, 6, 6])
+    assert [learning_rate(n + 0.5, epochs[:n], plateau) for n in (4, 5, 8, 9)] == [
+        1,
+        0.5,
+        0.5,
+        0.25,
+    ]
+
+
+def test_the_checkpoint_metric_chooses_the_epoch():
+    epochs = epochs_of([0.3, 0.5, 0.4], [0.8, 1, 1])
+    chosen = [
+        best_epoch(epochs, NetworkSettings(checkpoint_metric=m)) for m in ("log_loss", "auroc")
+    ]
+    assert [epoch.epoch for epoch in chosen] == [1, 3]
+
+
+def test_classes_are_evened_out_by_weights_or_by_sampling():
+    corpus, classes = planted.planted(400, classes=4), {"one": ("a",), "rest": ("b", "c", "d")}
+    weighted, sampled = (task_of(corpus, classes, balance=kind) for kind in ("weights", "sampling"))
+    assert weighted.class_weights() == pytest.approx([2, 2 / 3])
+    assert sorted(batches.epoch_rows(weighted, 0)) == list(weighted.train_rows)
+    drawn = batches.epoch_rows(sampled, 0)
+    assert np.bincount(sampled.targets[drawn]).tolist() == [120, 120]
+    assert set(drawn) <= set(sampled.train_rows)
+    assert set(drawn) != set(batches.epoch_rows(sampled, 1))
+
+
+def test_ranks_divide_each_batch(corpus):
+    task = task_of(corpus, batch_size=50)
+    whole, *parts = (batches.epoch_batches(task, 0, 0, *own) for own in ((0, 1), (0, 2), (1, 2)))
+    for batch, first, second in zip(whole, *parts, strict=True):
+        assert sorted([*first, *second]) == list(batch)
+
+
+def test_caps_take_training_rows_only():
+    corpus = planted.planted(400, per_read=5)
+    by_read, by_class = (
+        task_of(corpus, max_chunks_per_read=2),
+        task_of(corpus, max_chunks_per_class=7),
+    )
+    assert set(np.bincount(by_read.train_rows // 5)) == {0, 2}
+    assert by_class.config.training_chunks == (7, 7)
+    assert len(by_read.val_rows) == len(by_class.val_rows) == 80
