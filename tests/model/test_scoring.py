@@ -55,7 +55,8 @@ def test_an_interval_is_as_wide_as_the_spread_between_experiments():
         return metrics.roc_auc_score(targets, probabilities[:, 1])
 
     spread = np.std([auroc(seed) for seed in range(200)])
-    assert auroc_width(*predictions(400), np.arange(400)) == pytest.approx(3.92 * spread, rel=0.2)
+    widths = [auroc_width(*predictions(400, seed=seed), np.arange(400)) for seed in range(4)]
+    assert np.mean(widths) == pytest.approx(3.92 * spread, rel=0.2)
 
 
 def test_more_chunks_of_the_same_reads_narrow_nothing():

@@ -114,10 +114,11 @@ def test_training_on_cuda_in_mixed_precision(unmapped, tmp_path):
     assert history.device == "cuda" and history.epochs[-1].val_auroc > 0.9
 
 
+@pytest.mark.parametrize("model", ["trees", "kernel"])
 @pytest.mark.parametrize("classes", [2, 3])
-def test_trees_learn_a_planted_effect_and_record_no_encoding(tmp_path, classes):
+def test_a_planted_effect_is_learned_and_no_encoding_recorded(tmp_path, model, classes):
     corpus = planted.saved(planted.planted(600, classes=classes), tmp_path / "corpus")
-    finish(tmp_path, corpus, train_trees(corpus, tmp_path / "trees"))
+    finish(tmp_path, corpus, train_trees(corpus, tmp_path / "trees", "--model", model))
     assert Metrics.load(tmp_path / "metrics.json").auroc > 0.9
     assert (
         TrainedArm.open(tmp_path / "trees", TensorCorpus.open(corpus)).config.view.seq_encoding
@@ -125,9 +126,10 @@ def test_trees_learn_a_planted_effect_and_record_no_encoding(tmp_path, classes):
     )
 
 
-def test_trees_do_not_learn_shuffled_labels(tmp_path):
+@pytest.mark.parametrize("model", ["trees", "kernel"])
+def test_shuffled_labels_are_not_learned(tmp_path, model):
     corpus = planted.saved(planted.planted(1000, shuffled=True), tmp_path / "corpus")
-    finish(tmp_path, corpus, train_trees(corpus, tmp_path / "trees"))
+    finish(tmp_path, corpus, train_trees(corpus, tmp_path / "trees", "--model", model))
     assert 0.38 < Metrics.load(tmp_path / "metrics.json").auroc < 0.62
 
 

@@ -69,15 +69,24 @@ def test_the_first_layer_stands_for_the_36_channels(corpus):
 
 
 def test_standardisation_is_fitted_on_training_rows_only(corpus):
-    is_training = np.arange(len(corpus)) % 10 < 6
-    features = corpus.chunks.features + np.where(is_training, 0, 1000).astype("f4")[:, None, None]
-    layer = initial_network(task_of(planted.with_values(corpus, features=features))).standardise[
-        "features"
-    ]
-    np.testing.assert_allclose(layer.mean[:, 0], features[is_training].mean(axis=(0, 2)), rtol=1e-4)
-    np.testing.assert_allclose(
-        layer.deviation[:, 0], features[is_training].std(axis=(0, 2)), rtol=1e-4
+    offsets = np.where(np.arange(len(corpus)) % 10 < 6, 0, 1000)[:, None, None]
+    signal, features = corpus.chunks.signal, corpus.chunks.features
+    others = {
+        "signal": (signal + offsets).astype("f2"),
+        "features": (features + offsets).astype("f4"),
+    }
+    first, second = (
+        initial_network(task_of(own)) for own in (corpus, planted.with_values(corpus, **others))
     )
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
+    by_base, by_sample = first.branches[0].scale, first.branches[1].stem.scale
+    is_training = offsets.ravel() == 0
+    np.testing.assert_allclose(by_base.centre, np.median(features[is_training], axis=0), rtol=1e-5)
+    assert by_sample.deviation.item() == pytest.approx(
+        signal[is_training].astype(float).std(), 1e-4
+    )
+    # The planted effect is in level_mean at the site.
+    assert np.unravel_index(by_base.gain.argmax().item(), by_base.gain.shape) == (2, 5)
 
 
 def test_training_stops_early_and_keeps_the_best_epoch(tmp_path):

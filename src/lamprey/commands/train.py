@@ -1,4 +1,3 @@
-
 from pydantic import Field
 
 from lamprey.model.records import HISTORY_FILE

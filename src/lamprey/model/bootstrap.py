@@ -6,7 +6,7 @@ from lamprey.arrays import Array
 from lamprey.model.metrics import Interval, Scores
 from lamprey.model.scoring import Scorer, prior_weights
 
-DRAWS = 200
+DRAWS = 500
 # More chunks than this are thinned by read, and the spread is scaled back to them all.
 MOST_CHUNKS = 40_000
 FEWEST_READS_KEPT = 50

@@ -48,7 +48,7 @@ def calibrate(
         for name, threshold in zip(names, thresholds, strict=True)
         if threshold == NEVER
     ]
-    if scale <= LEAST_SCALE:
+    if scale <= LEAST_SCALE or not np.ptp(probabilities, axis=0).any():
         warnings.append("the model does no better than chance on the validation rows")
     return Calibration(
         method="platt" if len(names) == 2 else "temperature",

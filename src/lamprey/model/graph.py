@@ -10,9 +10,10 @@ from onnx import TensorProto, compose, helper, numpy_helper
 
 from lamprey.errors import LampreyError
 from lamprey.model.contract import OUTPUT
-from lamprey.model.records import CONFIG_FILE, LOGITS_FILE, Calibration
+from lamprey.model.records import CONFIG_FILE, LOGITS_FILE, ArmConfig, Calibration
 from lamprey.model.runtime import Classifier, Session
 from lamprey.model.trained import Chosen, TrainedArm
+from lamprey.views.encode import input_shapes
 
 LOGITS = "logits"
 # Old enough for any current runtime: onnxruntime reads these from version 1.18.
@@ -25,6 +26,21 @@ def as_model(graph: onnx.GraphProto) -> onnx.ModelProto:
     return helper.make_model(
         graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="lamprey"
     )
+
+
+def features_model(
+    nodes: Sequence[onnx.NodeProto], constants: Sequence[TensorProto], config: ArmConfig
+) -> onnx.ModelProto:
+    """An arm whose nodes lead from `features` to its logits."""
+    shapes = {
+        "features": input_shapes(config.spec, config.view)["features"],
+        LOGITS: [len(config.classes)],
+    }
+    features, logits = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
+        for name, shape in shapes.items()
+    )
+    return as_model(helper.make_graph(nodes, config.arm.model, [features], [logits], constants))
 
 
 def arm_graph(arm: TrainedArm) -> onnx.GraphProto:

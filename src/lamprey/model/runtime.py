@@ -77,6 +77,8 @@ class Model:
 
     @classmethod
     def open(cls, path: Path, threads: int = 1) -> Self:
+        if path.is_dir():
+            raise LampreyError(f"{path}: is a folder; give the model.onnx in it")
         if not path.is_file():
             raise LampreyError(f"{path}: no such file; give the path of a model.onnx")
         session = Session(path.read_bytes(), threads, path)

@@ -27,17 +27,17 @@ CHANNELS = {
     "dwell_std": ChannelInfo("dwell", "SD of the dwell of 5 centred bases"),
     "dwell_ratio": ChannelInfo("dwell", "dwell / dwell_mean"),
     "level_mean": ChannelInfo("signal", "mean normalised signal", standard=True),
-    "level_median": ChannelInfo("signal", "its median"),
+    "level_median": ChannelInfo("signal", "its median", standard=True),
     "level_std": ChannelInfo("signal", "its SD", standard=True),
-    "level_range": ChannelInfo("signal", "its highest less its lowest sample"),
-    "level_skew": ChannelInfo("signal", "its skewness"),
-    "level_kurtosis": ChannelInfo("signal", "its excess kurtosis"),
+    "level_range": ChannelInfo("signal", "its highest less its lowest sample", standard=True),
+    "level_skew": ChannelInfo("signal", "its skewness", standard=True),
+    "level_kurtosis": ChannelInfo("signal", "its excess kurtosis", standard=True),
     "kmer_expected": ChannelInfo("table", "the level table's value", standard=True),
     "kmer_residual": ChannelInfo("table", "level_mean less kmer_expected", standard=True),
     "kmer_residual_abs": ChannelInfo("table", "its absolute value"),
     "base_quality": ChannelInfo("basecall", "Phred score; 0 where deleted", standard=True),
     "mismatch": ChannelInfo("alignment", "1 where another base was called", standard=True),
-    "deletion": ChannelInfo("alignment", "1 where no base was called", standard=True),
+    "deletion": ChannelInfo("alignment", "1 where no base was called"),
 }
 
 

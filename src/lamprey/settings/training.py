@@ -23,17 +23,23 @@ Factor = Annotated[float, Field(ge=0.1, le=10)]
 class ModelInfo:
     meaning: str
     inputs: tuple[InputKind, ...]
-    # The class in `lamprey.training.networks`; None for a model that is no network.
-    network: str | None
+    # The module of `lamprey.training` whose `fit` trains it.
+    trainer: str = "loop"
+    # A network's class in `lamprey.training.networks`.
+    network: str | None = None
+    # The sections of `Arm` that it reads, beside the view and the sampling.
+    sections: tuple[str, ...] = ("network", "augment")
 
 
+_FEATURES: tuple[InputKind, ...] = ("features",)
 _ALL: tuple[InputKind, ...] = ("signal", "sequence", "features")
 MODELS = {
-    "trees": ModelInfo("gradient-boosted trees on per-base features", ("features",), None),
-    "feature_net": ModelInfo("a small network on per-base features", ("features",), "FeatureNet"),
-    "cnn": ModelInfo("a compact convolutional network", _ALL, "CompactCnn"),
-    "conv_lstm": ModelInfo("convolutions, then a two-way LSTM", _ALL, "ConvLstm"),
-    "tcn": ModelInfo("residual dilated convolutions", _ALL, "Tcn"),
+    "trees": ModelInfo("gradient-boosted trees", _FEATURES, "trees", sections=("boosting",)),
+    "kernel": ModelInfo("kernel ridge regression", _FEATURES, "kernel", sections=("kernel",)),
+    "feature_net": ModelInfo("a small dense network", _FEATURES, network="FeatureNet"),
+    "cnn": ModelInfo("a compact convolutional network", _ALL, network="CompactCnn"),
+    "conv_lstm": ModelInfo("convolutions, then a two-way LSTM", _ALL, network="ConvLstm"),
+    "tcn": ModelInfo("residual dilated convolutions", _ALL, network="Tcn"),
 }
 
 
@@ -81,11 +87,13 @@ class Sampling(Settings):
 
 class NetworkSettings(Settings):
     width: int = Field(32, ge=4, le=1024, description="Channels of a network's layers.")
-    dropout: float = Field(0.1, ge=0, lt=1, description="Share of units dropped in training.")
-    epochs: PositiveInt = Field(30, description="Most passes over the training rows.")
-    patience: PositiveInt = Field(10, description="Stop after this many epochs with no gain.")
+    dropout: float = Field(
+        0.2, ge=0, lt=1, description="Share of features and units dropped in training."
+    )
+    epochs: PositiveInt = Field(20, description="Most passes over the training rows.")
+    patience: PositiveInt = Field(8, description="Stop after this many epochs with no gain.")
     batch_size: PositiveInt | None = Field(
-        None, description="Chunks a step, over all GPUs. Default: 16 to 512, by the corpus's size."
+        None, description="Chunks a step, over all GPUs. Default: 32 to 512, by the corpus's size."
     )
     learning_rate: PositiveFloat = Field(0.003, description="AdamW's peak learning rate.")
     weight_decay: NonNegativeFloat = Field(0.05, description="AdamW's weight decay.")
@@ -105,10 +113,19 @@ class NetworkSettings(Settings):
 
 
 class TreeSettings(Settings):
-    trees: PositiveInt = Field(300, description="Most rounds of boosting.")
-    tree_leaves: int = Field(8, ge=2, le=1024, description="Most leaves of a tree.")
-    tree_learning_rate: PositiveFloat = Field(0.05, description="Weight of each round.")
+    trees: PositiveInt = Field(200, description="Rounds of boosting.")
+    tree_leaves: int | None = Field(
+        None, ge=2, le=1024, description="Most leaves of a tree. Default: 4 to 64, by the rows."
+    )
+    tree_learning_rate: PositiveFloat = Field(0.1, description="Weight of each round.")
     max_tree_rows: PositiveInt = Field(200_000, description="Most chunks that trees train on.")
+
+
+class KernelSettings(Settings):
+    kernel_ridge: PositiveFloat = Field(0.3, description="The kernel model's ridge penalty.")
+    max_kernel_rows: int = Field(
+        2000, ge=1, le=20_000, description="Most chunks that it trains on, and stores."
+    )
 
 
 class Arm(Settings):
@@ -122,14 +139,24 @@ class Arm(Settings):
     network: NetworkSettings = NetworkSettings()
     augment: AugmentConfig = AugmentConfig()
     boosting: TreeSettings = TreeSettings()
+    kernel: KernelSettings = KernelSettings()
 
     @property
     def info(self) -> ModelInfo:
         return MODELS[self.model]
 
+    def unused_keys(self) -> set[str]:
+        """The settings that this arm's model has no use for."""
+        others = {name for info in MODELS.values() for name in info.sections} - {*self.info.sections}
+        unused = {key for name in others for key in type(getattr(self, name)).model_fields}
+        has_sequence = "sequence" in self.info.inputs
+        return unused if has_sequence else unused | {"seq_encoding", "encoding_fallback"}
+
 
 # The arms of a config that names none, as flat settings.
-DEFAULT_ARMS: dict[str, dict[str, object]] = {"trees": {"model": "trees"}, "cnn": {"model": "cnn"}}
+DEFAULT_ARMS: dict[str, dict[str, object]] = {
+    name: {"model": name} for name in ("trees", "kernel", "cnn")
+}
 
 
 class Hardware(Settings):

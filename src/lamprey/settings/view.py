@@ -1,8 +1,8 @@
 """What one arm sees of a corpus's chunks."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from lamprey.settings.base import Settings, Several, UserPath
 from lamprey.settings.channels import Channel
@@ -53,6 +53,15 @@ class View(Settings):
     # None for an arm that takes no sequence.
     seq_encoding: Encoding | None
     mask: Mask = "none"
+
+    @model_validator(mode="after")
+    def _states_an_encoding_for_its_sequence(self) -> Self:
+        if ("sequence" in self.inputs) != bool(self.seq_encoding):
+            raise ValueError(f"it states the encoding {self.seq_encoding} for {self.inputs}")
+        return self
+
+    def features_alone(self) -> Self:
+        return self.model_copy(update={"inputs": ("features",), "seq_encoding": None})
 
     @property
     def feature_names(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Trains one arm, and writes its folder."""
 
+from importlib import import_module
 from pathlib import Path
 
 from safetensors.numpy import save
@@ -18,7 +19,10 @@ from lamprey.training.task import Job, Task, Trained
 
 
 def train_arm(task: Task, job: Job, folder: Path) -> None:
-    trained = _fit(task, job)
+    # torch and scikit-learn each take seconds to import, so only the trainer in use is imported.
+    trained: Trained = import_module(f"lamprey.training.{task.config.arm.info.trainer}").fit(
+        task, job
+    )
     (folder / SCORES_FILE).write_bytes(save({"val_logits": trained.val_logits}))
     (folder / LOGITS_FILE).write_bytes(trained.graph.SerializeToString())
     if trained.weights:
@@ -28,14 +32,3 @@ def train_arm(task: Task, job: Job, folder: Path) -> None:
     verify_arm(TrainedArm.open(folder, task.corpus), task.corpus, task.val_rows)
     kept = task.score_epoch(trained.history.kept_epoch, 0.0, trained.val_logits)
     log.info("kept epoch %d: validation AUROC %.3f", kept.epoch, kept.val_auroc)
-
-
-def _fit(task: Task, job: Job) -> Trained:
-    """Each library takes seconds to import, so only the one in use is."""
-    if task.config.arm.info.network:
-        from lamprey.training.loop import fit_network
-
-        return fit_network(task, job)
-    from lamprey.training.trees import fit_trees
-
-    return fit_trees(task, job)

@@ -19,7 +19,7 @@ Batch = dict[str, Tensor]
 
 # A small corpus still gets this many steps an epoch.
 STEPS_WANTED = 32
-BATCH_LIMITS = 16, 512
+BATCH_LIMITS = 32, 512
 
 
 def batch_size(task: Task) -> int:

@@ -1,13 +1,15 @@
 """The layers that networks are built from. Tracks are (chunks, channels, steps)."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, fields
 
 import torch
 from torch import Tensor, nn
 
 from lamprey.settings.view import Encoding, InputKind
+from lamprey.training.feature_scaling import FeatureScaling
 
-# Standardised inputs are held within this many SDs: a stalled read dwells a hundred times longer.
+# Standardised signal is held within this many SDs, so that a spike is no more than that.
 LIMIT = 6.0
 
 
@@ -22,7 +24,7 @@ class Layout:
     dropout: float
 
 
-class Standardise(nn.Module):
+class ScaleSignal(nn.Module):
     mean: Tensor
     deviation: Tensor
 
@@ -38,6 +40,25 @@ class Standardise(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         return ((values - self.mean) / self.deviation).clamp(-LIMIT, LIMIT)
+
+
+class ScaleFeatures(nn.Module):
+    """`FeatureScaling` as a layer."""
+
+    centre: Tensor
+    spread: Tensor
+    gain: Tensor
+
+    def __init__(self, shape: tuple[int, int]) -> None:
+        super().__init__()
+        for field in fields(FeatureScaling):
+            self.register_buffer(field.name, torch.ones(shape))
+
+    def take(self, scaling: FeatureScaling) -> None:
+        self.load_state_dict({name: torch.from_numpy(own) for name, own in vars(scaling).items()})
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.gain * torch.tanh((features - self.centre) / self.spread)
 
 
 def convolution(inputs: int, outputs: int, size: int, stride: int = 1, gap: int = 1) -> nn.Module:
@@ -65,6 +86,7 @@ class SampleStem(nn.Module):
         super().__init__()
         channels, samples = layout.shapes["signal"]
         self.stride, self.steps = stride, strided(samples, stride)
+        self.scale = ScaleSignal(channels)
         self.signal = nn.Conv1d(channels, layout.width, 2 * stride + 1, stride, stride, bias=False)
         self.sequence = None
         if layout.encoding == "signal_kmer":
@@ -72,7 +94,7 @@ class SampleStem(nn.Module):
         self.finish = nn.Sequential(nn.BatchNorm1d(layout.width), nn.ReLU(inplace=True))
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        track = self.signal(inputs["signal"])
+        track = self.signal(self.scale(inputs["signal"]))
         if self.sequence is not None:
             codes = inputs["sequence"][:, :: self.stride].transpose(1, 2).float().contiguous()
             bases = torch.arange(4.0, device=codes.device)[:, None, None]
@@ -85,17 +107,18 @@ class BaseBranch(nn.Module):
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
-        channels, bases = layout.shapes["features"]
-        self.has_bases = layout.encoding == "base_onehot"
+        self.has_bases, self.size = layout.encoding == "base_onehot", 8 * layout.width
+        kinds: list[InputKind] = ["features", "sequence"] if self.has_bases else ["features"]
+        self.scale = ScaleFeatures(layout.shapes["features"])
         self.layers = nn.Sequential(
-            convolution(channels, layout.width, 3), convolution(layout.width, layout.width, 3)
+            nn.Dropout(layout.dropout),
+            nn.Linear(sum(math.prod(layout.shapes[kind]) for kind in kinds), self.size),
+            nn.ReLU(inplace=True),
         )
-        self.size = layout.width * bases
-        if self.has_bases:
-            self.size += layout.shapes["sequence"][0] * layout.shapes["sequence"][1]
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        summary = self.layers(inputs["features"]).flatten(1)
+        # Twice the scaled features have about the variance that the layer's first weights suit.
+        values = 2 * self.scale(inputs["features"]).flatten(1)
         if self.has_bases:
-            return torch.cat([summary, inputs["sequence"].flatten(1)], dim=1)
-        return summary
+            values = torch.cat([values, inputs["sequence"].flatten(1)], dim=1)
+        return self.layers(values)

@@ -24,7 +24,7 @@ SECONDS_BETWEEN_CHECKPOINTS = 60
 STEPS_BETWEEN_CHECKS = 50
 
 
-def fit_network(task: Task, job: Job) -> Trained:
+def fit(task: Task, job: Job) -> Trained:
     first = Rank.first(job.hardware, job.threads)
     with other_ranks(train, task, job, first):
         network, history = train(task, job, first)

@@ -12,7 +12,6 @@ from lamprey.training.blocks import (
     Layout,
     Residual,
     SampleStem,
-    Standardise,
     convolution,
     strided,
 )
@@ -23,12 +22,10 @@ POOLED_STEPS = 16
 
 
 class Network(nn.Module):
-    """Standardises the inputs, joins what its branches make of them, and gives logits."""
+    """Joins what its branches make of the inputs, and gives logits."""
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
-        measured = [kind for kind in layout.shapes if kind != "sequence"]
-        self.standardise = nn.ModuleDict({k: Standardise(layout.shapes[k][0]) for k in measured})
         branches = self.make_branches(layout)
         self.branches = nn.ModuleList(branches)
         self.hidden = nn.Sequential(
@@ -37,12 +34,12 @@ class Network(nn.Module):
             nn.ReLU(inplace=True),
         )
         self.output = nn.Linear(2 * layout.width, layout.classes)
+        nn.init.zeros_(self.output.weight)
 
     def make_branches(self, layout: Layout) -> "list[BaseBranch | SampleBranch]":
         raise NotImplementedError
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        inputs = inputs | {kind: layer(inputs[kind]) for kind, layer in self.standardise.items()}
         summary = torch.cat([branch(inputs) for branch in self.branches], dim=1)
         return self.output(self.hidden(summary))
 

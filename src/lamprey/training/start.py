@@ -4,10 +4,12 @@ from pathlib import Path
 
 import torch
 
-from lamprey.arrays import spread_out
 from lamprey.errors import LampreyError
 from lamprey.model.records import CONFIG_FILE, ArmConfig
 from lamprey.progress import log
+from lamprey.training.blocks import ScaleFeatures, ScaleSignal
+from lamprey.training.feature_scaling import FeatureScaling
+from lamprey.training.feature_table import capped_rows, features_of
 from lamprey.training.networks import Network, build_network, load_network
 from lamprey.training.task import Task
 from lamprey.views.dataset import MOMENT_ROWS
@@ -19,9 +21,12 @@ def initial_network(task: Task) -> Network:
     if earlier := task.config.arm.network.start_from:
         _take_weights(network, task.config, earlier)
         return network
-    sample = task.dataset().__getitems__(spread_out(task.train_rows, MOMENT_ROWS))
-    for kind, layer in network.standardise.items():
-        layer.fit(torch.from_numpy(sample[kind]))  # type: ignore[operator]
+    rows = capped_rows(task, MOMENT_ROWS)
+    for layer in network.modules():
+        if isinstance(layer, ScaleFeatures):
+            layer.take(FeatureScaling.fit(features_of(task, rows), task.targets[rows]))
+        elif isinstance(layer, ScaleSignal):
+            layer.fit(torch.from_numpy(task.dataset().__getitems__(rows)["signal"]))
     return network
 
 
@@ -32,7 +37,7 @@ def _take_weights(network: Network, config: ArmConfig, folder: Path) -> None:
     if differing := [key for key in ours if ours[key] != theirs[key]]:
         key = differing[0]
         raise LampreyError(
-            f"{folder}: its {key} is {theirs[key]}, not {ours[key]}; start from an arm like this one"
+            f"{folder}: its {key} is {theirs[key]}, not {ours[key]}; start from a like arm"
         )
     if differences := config.spec.differences(earlier.spec):
         log.warning("%s: its chunks differed in %s", folder, "; ".join(differences))

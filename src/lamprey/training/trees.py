@@ -4,69 +4,57 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import helper
 from sklearn.ensemble import HistGradientBoostingClassifier
 from threadpoolctl import threadpool_limits
 
 from lamprey.arrays import Array, blocks, softmax, spread_out
-from lamprey.errors import LampreyError
-from lamprey.model.graph import LOGITS, ML_DOMAIN, as_model
+from lamprey.model.graph import LOGITS, ML_DOMAIN, features_model
 from lamprey.model.records import Epoch, History
 from lamprey.model.scoring import losses, thin_classes
 from lamprey.progress import log
-from lamprey.training.task import Job, Task, Trained, lowest_ranked
-from lamprey.views.encode import input_shapes
+from lamprey.training.feature_table import capped_rows, features_of, row_weights
+from lamprey.training.task import Job, Task, Trained
 
-BLOCK = 4096
 HISTORY_POINTS = 20
 HISTORY_ROWS = 20_000
+# Threads only wait for each other on a smaller table.
+ROWS_FOR_THREADS = 20_000
 
 
-def fit_trees(task: Task, job: Job) -> Trained:
-    arm, classes = task.config.arm, len(task.config.classes)
-    rows = _training_rows(task)
-    table, targets = _table(task, rows), task.targets[rows]
-    if not np.isfinite(table).all():
-        raise LampreyError(f"{task.corpus}: some features are not finite; prepare it again")
-    evening = len(rows) / classes / np.bincount(targets)
-    booster = HistGradientBoostingClassifier(
-        max_iter=arm.boosting.trees,
-        max_leaf_nodes=arm.boosting.tree_leaves,
-        learning_rate=arm.boosting.tree_learning_rate,
-        max_features=0.15,
-        min_samples_leaf=int(np.clip(len(rows) // 20, 1, 10)),
-        l2_regularization=1.0,
-        early_stopping=False,
-        random_state=task.config.seed,
-    )
+def fit(task: Task, job: Job) -> Trained:
+    rows = capped_rows(task, task.config.arm.boosting.max_tree_rows)
+    booster, targets = _booster(task, len(rows)), task.targets[rows]
     by_class = ", ".join(map(str, np.bincount(targets)))
-    log.info("boosting %d rounds on %d chunks (%s)", arm.boosting.trees, len(rows), by_class)
-    # Threads only wait for each other on a small table.
-    with threadpool_limits(job.threads if len(rows) > HISTORY_ROWS else 1):
-        booster.fit(table, targets, None if arm.sampling.balance == "none" else evening[targets])
+    log.info("boosting %d rounds on %d chunks (%s)", booster.max_iter, len(rows), by_class)
+    with threadpool_limits(job.threads if len(rows) > ROWS_FOR_THREADS else 1):
+        booster.fit(_table(task, rows), targets, row_weights(task, rows))
         epochs = _history(task, booster, spread_out(rows, HISTORY_ROWS))
-        decisions = [
+        parts = [
             booster.decision_function(_table(task, own)) for own in blocks(task.val_rows, 1 << 16)
         ]
     history = History(epochs=epochs, kept_epoch=booster.n_iter_, device="cpu")
-    return Trained(_graph(booster, task), history, _as_logits(np.concatenate(decisions)), {})
+    return Trained(_graph(booster, task), history, _as_logits(np.concatenate(parts)), {})
 
 
-def _training_rows(task: Task) -> Array:
-    """Under the cap, the largest classes give up rows first."""
-    counts, room = sorted(task.config.training_chunks), task.config.arm.boosting.max_tree_rows
-    for done, count in enumerate(counts):
-        if (share := room // (len(counts) - done)) < count:
-            rows = task.train_rows
-            return lowest_ranked(task.targets[rows], rows, max(share, 1), task.config.seed)
-        room -= count
-    return task.train_rows
+def _booster(task: Task, rows: int) -> HistGradientBoostingClassifier:
+    """Fewer rows get coarser and smaller trees."""
+    settings = task.config.arm.boosting
+    return HistGradientBoostingClassifier(
+        max_iter=settings.trees,
+        max_leaf_nodes=settings.tree_leaves or int(np.clip(rows**0.5 / 4, 4, 64)),
+        learning_rate=settings.tree_learning_rate,
+        max_features=0.15,
+        max_bins=int(np.clip(rows // 16, 15, 255)),
+        min_samples_leaf=int(np.clip(rows // 10, 1, 20)),
+        l2_regularization=3.0,
+        early_stopping=False,
+        random_state=task.config.seed,
+    )
 
 
 def _table(task: Task, rows: Array) -> Array:
-    dataset = task.dataset()
-    parts = [dataset.__getitems__(own)["features"] for own in blocks(rows, BLOCK)]
-    return np.concatenate(parts).reshape(len(rows), -1)
+    return features_of(task, rows).reshape(len(rows), -1)
 
 
 def _as_logits(decisions: Array) -> Array:
@@ -117,15 +105,8 @@ def _graph(booster: HistGradientBoostingClassifier, task: Task) -> onnx.ModelPro
         target_ids=(tree[is_leaf] % per_round + classes - per_round).tolist(),
         target_weights=nodes["value"][is_leaf].tolist(),
     )
-    shape = input_shapes(task.config.spec, task.config.view)["features"]
-    return as_model(
-        helper.make_graph(
-            [helper.make_node("Flatten", ["features"], ["table"]), ensemble],
-            "trees",
-            [helper.make_tensor_value_info("features", TensorProto.FLOAT, ["batch", *shape])],
-            [helper.make_tensor_value_info(LOGITS, TensorProto.FLOAT, ["batch", classes])],
-        )
-    )
+    flatten = helper.make_node("Flatten", ["features"], ["table"])
+    return features_model([flatten, ensemble], [], task.config)
 
 
 def _rounded_down(thresholds: Array) -> Array:
