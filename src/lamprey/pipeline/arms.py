@@ -16,15 +16,9 @@ from lamprey.settings.training import (
     DEFAULT_ARMS,
     MODELS,
     Arm,
-    AugmentConfig,
-    NetworkSettings,
-    TreeSettings,
 )
 
 MAX_ARMS = 500
-NETWORK_KEYS = {*NetworkSettings.model_fields, *AugmentConfig.model_fields}
-TREE_KEYS = set(TreeSettings.model_fields)
-SEQUENCE_KEYS = {"seq_encoding", "encoding_fallback"}
 
 Flat = dict[str, Any]
 
@@ -81,18 +75,13 @@ def _word(value: object) -> str:
 def _arm(flat: Flat, place: str) -> Arm:
     """Settings that the model has no use for are dropped, so that editing them reruns nothing."""
     try:
-        unused = _unused_keys(Arm.model_validate(nest(Arm, flat)))
+        unused = Arm.model_validate(nest(Arm, flat)).unused_keys()
         return Arm.model_validate(nest(Arm, {key: flat[key] for key in flat.keys() - unused}))
     except ValidationError as error:
         problem = explain(error, ArmEntry, lambda keys: keys[-1])
         raise LampreyError(f"{place}: {problem}") from None
 
 
-def _unused_keys(arm: Arm) -> set[str]:
-    unused = TREE_KEYS if arm.info.network else NETWORK_KEYS
-    return unused if "sequence" in arm.info.inputs else unused | SEQUENCE_KEYS
-
-
 def _refuse_unused(keys: set[str], arms: list[Arm], place: str) -> None:
-    if unused := sorted(keys.intersection(*map(_unused_keys, arms))):
+    if unused := sorted(keys.intersection(*map(Arm.unused_keys, arms))):
         raise LampreyError(f"{place}: {arms[0].model} has no use for {unused[0]}; leave it out")

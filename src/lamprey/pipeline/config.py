@@ -19,7 +19,14 @@ from lamprey.settings.chunks import ChunkSettings
 from lamprey.settings.reads import Accounting, Filter, ReadFiles, ReferencePath, Sites
 from lamprey.settings.simulation import Simulation
 from lamprey.settings.split import SplitSettings
-from lamprey.settings.training import Arm, AugmentConfig, NetworkSettings, Sampling, TreeSettings
+from lamprey.settings.training import (
+    Arm,
+    AugmentConfig,
+    KernelSettings,
+    NetworkSettings,
+    Sampling,
+    TreeSettings,
+)
 from lamprey.settings.view import ViewSettings
 
 Shards = Annotated[int, Field(ge=1, le=500)]
@@ -42,7 +49,9 @@ class ChunkStorage(ChunkSettings):
     maps: bool = Field(True, description="Store base-to-signal maps, which signal_kmer needs.")
 
 
-class Training(TreeSettings, AugmentConfig, NetworkSettings, Sampling, ViewSettings):
+class Training(
+    KernelSettings, TreeSettings, AugmentConfig, NetworkSettings, Sampling, ViewSettings
+):
     """The settings of `Arm`, without its sections."""
 
 

@@ -21,7 +21,6 @@ from lamprey.report.results import Comparison, Results
 from lamprey.report.signal_plots import DWELLS, as_heat_maps, signal_plot
 from lamprey.settings.channels import CHANNELS
 from lamprey.settings.split import SPLITS
-from lamprey.settings.training import MODELS
 
 MOST_TRAINING_CURVES = 6
 SHADES = 20
@@ -72,7 +71,7 @@ def _plots(comparison: Comparison, site: Profiles, control: Profiles | None) -> 
     if metrics.classes != one_class_a_label(site.by_name):
         at_control = control.of_classes(metrics.classes) if control else None
         signal = signal_plot(site.of_classes(metrics.classes), at_control)
-    boosted = {arm.name: not MODELS[arm.model].network for arm in comparison.selection.candidates}
+    boosted = {arm.name: arm.model == "trees" for arm in comparison.selection.candidates}
     training = training_plot(comparison.histories(MOST_TRAINING_CURVES), boosted)
     return Plots(curves_plot(metrics, comparison.control), training, signal)
 

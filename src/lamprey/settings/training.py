@@ -147,7 +147,9 @@ class Arm(Settings):
 
     def unused_keys(self) -> set[str]:
         """The settings that this arm's model has no use for."""
-        others = {name for info in MODELS.values() for name in info.sections} - {*self.info.sections}
+        others = {name for info in MODELS.values() for name in info.sections} - {
+            *self.info.sections
+        }
         unused = {key for name in others for key in type(getattr(self, name)).model_fields}
         has_sequence = "sequence" in self.info.inputs
         return unused if has_sequence else unused | {"seq_encoding", "encoding_fallback"}
