@@ -154,6 +154,13 @@ def test_another_form_of_the_file_gives_the_same_chunks(tmp_path, plain, form):
     assert prepare(tmp_path, "--pod5", signal, *FILES[form](tmp_path)).by_site() == plain
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_basecallers_bam_given_as_a_second_bam_points_to_moves_bam(tmp_path, order):
+    signal, bams = write_pod5(tmp_path / "reads.pod5", READS), with_moves_apart(tmp_path)[1::2]
+    with pytest.raises(LampreyError, match="give it as moves_bam"):
+        prepare(tmp_path, "--pod5", signal, "--bam", *bams[::order])
+
+
 def test_an_unaligned_bam_needs_basecall_anchoring(tmp_path):
     read = make_read(0)
     files = write_sample(tmp_path, [unaligned(read)])

@@ -156,6 +156,7 @@ def test_another_chemistrys_table_is_refused(tmp_path, real_data, name, table):
         settle(tmp_path, real_data / name, table)
 
 
+@pytest.mark.filterwarnings("ignore:Call to deprecated")
 def test_bam_filter_joins_every_schema_version_and_keeps_every_field(tmp_path, real_data):
     def described(path):
         with pod5.Reader(path) as reader:

@@ -81,6 +81,7 @@ HEADER = "sample,label,pod5,bam"
         (f"{HEADER},splits\na,x,p,b,test\n", "column splits looks like split"),
         (f"{HEADER},split\na,x,p,b,holdout\n", "line 2: split is 'holdout'"),
         (f"{HEADER}\n\na,x,,b\n", "line 3: the pod5 cell is empty"),
+        (f"{HEADER}\na x p b\n", "line 2: it is all one cell"),
         (f"{HEADER}\na,x,y,p,b\n", "line 2: more cells than the header"),
         (f'{HEADER},note\na,x,p,b,"open\nb,y,q,c,\n', "line 2: a quote is never closed"),
         (f"{HEADER}\na,x,p,b\na,y,q,c\n", "line 3: sample a is listed above"),

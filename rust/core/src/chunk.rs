@@ -74,6 +74,13 @@ impl Cutter {
         Self { refiner: Refiner::new(spec.refine_band, spec.refine_penalty), spec }
     }
 
+    /// No chunks yet, with memory for the large tensors of this many.
+    pub fn room_for(&self, chunks: usize) -> Tensors {
+        let signal = Vec::with_capacity(chunks * self.spec.signal_values());
+        let features = Vec::with_capacity(chunks * self.spec.feature_values());
+        Tensors { signal, features, ..Tensors::default() }
+    }
+
     /// Appends the read's chunks to `out`; nothing if it fails. `signal` is in time order.
     /// Returns a profile of up to `profile_bases` bases from the read's middle.
     pub fn cut(

@@ -22,15 +22,20 @@ pub fn running_minimum(values: &[f32], lowest: &mut [f32]) {
     let done = running_minimum_of_vectors(values, lowest);
     let mut least = done.checked_sub(1).map_or(f32::INFINITY, |last| lowest[last]);
     for (lowest, &value) in lowest[done..].iter_mut().zip(&values[done..]) {
-        least = smaller(least, value);
+        least = least.min(value);
         *lowest = least;
     }
 }
 
-/// One instruction, unlike `f32::min`, which must care for NaN.
+/// For each candidate, how many of the samples are lower. There are fewer than 32,768 samples.
 #[inline(always)]
-pub fn smaller(a: f32, b: f32) -> f32 {
-    if a < b { a } else { b }
+pub fn count_lower(samples: &[i16], candidates: [i16; 16]) -> [i16; 16] {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has AVX2.
+        return unsafe { x86::count_lower(samples, candidates) };
+    }
+    candidates.map(|candidate| samples.iter().map(|&sample| i16::from(sample < candidate)).sum())
 }
 
 /// Does as many values as this processor's vectors can, and returns how many.
@@ -46,7 +51,21 @@ fn running_minimum_of_vectors(values: &[f32], lowest: &mut [f32]) -> usize {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::*;
+    use std::{arch::x86_64::*, mem::transmute};
+
+    #[target_feature(enable = "avx2")]
+    #[inline]
+    pub fn count_lower(samples: &[i16], candidates: [i16; 16]) -> [i16; 16] {
+        // SAFETY: both types are 32 bytes, of which any value is valid.
+        let candidates = unsafe { transmute::<[i16; 16], __m256i>(candidates) };
+        let mut counts = _mm256_setzero_si256();
+        for &sample in samples {
+            counts =
+                _mm256_sub_epi16(counts, _mm256_cmpgt_epi16(candidates, _mm256_set1_epi16(sample)));
+        }
+        // SAFETY: as above.
+        unsafe { transmute::<__m256i, [i16; 16]>(counts) }
+    }
 
     #[target_feature(enable = "avx2")]
     pub fn running_minimum(values: &[f32], lowest: &mut [f32]) -> usize {

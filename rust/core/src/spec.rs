@@ -72,10 +72,16 @@ impl ChunkSpec {
         self.window.0 + self.window.1
     }
 
+    pub fn signal_values(&self) -> usize {
+        self.samples() * (1 + usize::from(self.signal_residual))
+    }
+
+    pub fn feature_values(&self) -> usize {
+        self.channels.len() * (self.feature_bases.0 + 1 + self.feature_bases.1)
+    }
+
     /// About how much memory one chunk takes.
     pub fn chunk_bytes(&self) -> u64 {
-        let signal = self.samples() * (1 + usize::from(self.signal_residual));
-        let features = self.channels.len() * (self.feature_bases.0 + 1 + self.feature_bases.1);
-        (2 * signal + 4 * features + 200) as u64
+        (2 * self.signal_values() + 4 * self.feature_values() + 200) as u64
     }
 }

@@ -9,6 +9,10 @@ use lamprey_core::{error::Error, fate::FATES};
 use pyo3::{exceptions::PyValueError, import_exception, prelude::*};
 use serde::{Serialize, de::DeserializeOwned};
 
+/// Memory made on one thread is mostly freed on another, which the system's allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 import_exception!(lamprey.errors, LampreyError);
 
 fn to_python(error: Error) -> PyErr {

@@ -58,6 +58,8 @@ def read_sheet(path: Path) -> list[Sample]:
 
 def _sample(row: Row) -> Sample:
     _refuse_misspelt_columns(row)
+    if len(row.cells) == 1:
+        raise row.error("it is all one cell; put tabs or commas between cells, as in the header")
     for column in ("sample", "pod5", "bam"):
         if not row[column]:
             raise row.error(f"the {column} cell is empty; fill it in, or start the line with #")

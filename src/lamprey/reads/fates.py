@@ -82,6 +82,8 @@ class Fates(Document):
         return []
 
     def _why_none(self, sites: str) -> str:
+        if self.fates["repeated"] and (self.fates["no_moves"] or self.fates["unmapped"]):
+            return "reads occur twice; if one BAM is the basecaller's, give it as moves_bam"
         if self.failed:
             return self.main_failure()
         if self.fates["no_site"]:

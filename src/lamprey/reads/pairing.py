@@ -99,7 +99,8 @@ class Profiles:
             is_clear = fit < WRONG_TABLE_SHARE * own or (is_published and is_diverse)
             problem = (
                 f"the level table does not fit these reads (r = {fit:.2f}, against {own:.2f} for "
-                "their own 3-mer means); use their chemistry's table, or auto"
+                "their own 3-mer means); use their chemistry's table or auto, and to predict, a "
+                "model of their chemistry"
             )
         else:
             return []

@@ -12,6 +12,7 @@ use super::tags::{Integers, Tag, Tags};
 use crate::bases::UNKNOWN;
 
 const FIXED_BYTES: usize = 32;
+const SLOTS: usize = 32;
 /// Base codes of BAM's 4-bit letters, `=ACMGRSVTWYHKDBN`.
 const CODES: [u8; 16] = [4, 0, 1, 4, 2, 4, 4, 4, 3, 4, 4, 4, 4, 4, 4, UNKNOWN];
 const PAIRS: [[u8; 2]; 256] = {
@@ -27,6 +28,8 @@ const PAIRS: [[u8; 2]; 256] = {
 pub struct Record {
     bytes: Vec<u8>,
     tags_start: usize,
+    /// For each [`slot`], where in the tags the first one of it starts, so that finding is quick.
+    first_tags: [u32; SLOTS],
     /// Its place among the records of the user's files, from 0.
     pub ordinal: u64,
 }
@@ -38,10 +41,9 @@ impl Record {
         let ops = usize::from(u16::from_le_bytes([fixed[12], fixed[13]]));
         let bases = u32::from_le_bytes([fixed[16], fixed[17], fixed[18], fixed[19]]) as usize;
         let tags_start = FIXED_BYTES + name + 4 * ops + bases.div_ceil(2) + bases;
-        let mut tags = Tags(bytes.get(tags_start..)?);
-        tags.by_ref().for_each(drop);
-        let whole = name > 0 && tags.0.is_empty() && bytes[FIXED_BYTES..][..name - 1].is_ascii();
-        whole.then_some(Self { bytes, tags_start, ordinal: 0 })
+        let first_tags = first_tags(bytes.get(tags_start..)?)?;
+        let is_named = name > 0 && bytes[FIXED_BYTES..][..name - 1].is_ascii();
+        is_named.then_some(Self { bytes, tags_start, first_tags, ordinal: 0 })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -129,7 +131,8 @@ impl Record {
 
     fn named(&self, name: &[u8; 2]) -> impl Iterator<Item = Tag<'_>> {
         let name = *name;
-        self.tags().filter(move |tag| tag.name() == name)
+        let first = self.tags_start + self.first_tags[slot(&name)] as usize;
+        Tags(&self.bytes[first..]).filter(move |tag| tag.name() == name)
     }
 
     pub fn integer(&self, name: &[u8; 2]) -> Option<i64> {
@@ -153,6 +156,7 @@ impl Record {
             self.bytes.extend(kept);
         }
         self.bytes.extend(new);
+        self.first_tags = [0; SLOTS];
     }
 
     /// Renumbers this record's reference and its mate's. None if either is not in `new_ids`.
@@ -165,6 +169,22 @@ impl Record {
         }
         Some(())
     }
+}
+
+/// The factor keeps the names that we look up apart from most others of Dorado and aligners.
+fn slot(name: &[u8]) -> usize {
+    (4 * usize::from(name[0]) + usize::from(name[1])) % SLOTS
+}
+
+/// An empty slot points at the end. None if a tag is malformed.
+fn first_tags(bytes: &[u8]) -> Option<[u32; SLOTS]> {
+    let (mut firsts, mut start) = ([bytes.len() as u32; SLOTS], 0);
+    for tag in Tags(bytes) {
+        let first = &mut firsts[slot(tag.name())];
+        *first = start.min(*first);
+        start += tag.0.len() as u32;
+    }
+    (start as usize == bytes.len()).then_some(firsts)
 }
 
 /// The summed length of the operations of some kinds.

@@ -27,6 +27,7 @@ const FEWEST_PROFILES: usize = 10;
 /// A record's encoded plans, with its signal.
 struct Loaded {
     position: u32,
+    sites: usize,
     plans: Vec<u8>,
     rows: Vec<SignalRow>,
     profile_bases: usize,
@@ -110,7 +111,13 @@ impl Loader {
             let profile_bases = if *left > 0 { size.bases.min(*most) } else { 0 };
             *left = left.saturating_sub(profile_bases);
             let rows = self.sweep.rows(position)?;
-            loaded.push(Loaded { position, rows, plans, profile_bases });
+            loaded.push(Loaded {
+                position,
+                sites: size.sites as usize,
+                rows,
+                plans,
+                profile_bases,
+            });
         }
         Ok(loaded)
     }
@@ -139,7 +146,9 @@ pub fn encode(plans: &[Option<Plan>]) -> Vec<u8> {
 }
 
 fn cut_piece(piece: &[Loaded], cutters: &[Cutter], index: &Index) -> Result<Vec<Outcome>> {
-    let mut outcomes: Vec<Outcome> = cutters.iter().map(|_| Outcome::default()).collect();
+    let sites = piece.iter().map(|loaded| loaded.sites).sum();
+    let start = |cutter: &Cutter| Batch { tensors: cutter.room_for(sites), ..Batch::default() };
+    let mut outcomes: Vec<Outcome> = cutters.iter().map(|c| (start(c), Vec::new())).collect();
     let mut decoded = Vec::new();
     for loaded in piece {
         let (_, plans): (Size, Vec<Option<Plan>>) =

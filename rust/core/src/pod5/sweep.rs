@@ -35,25 +35,29 @@ impl SignalRow {
 }
 
 /// Samples `wanted` of a read, decoding only the rows that hold them. None if a row is damaged.
+/// `signal` is memory to use, whatever it holds.
 pub fn decode<'a>(
     rows: &[SignalRow],
     wanted: Range<usize>,
     signal: &'a mut Vec<i16>,
 ) -> Option<&'a [i16]> {
     let (mut start, mut skipped) = (0, 0);
-    signal.clear();
     for row in rows {
         if start >= wanted.end {
             break;
         }
-        start += row.samples();
+        let (at, end) = (start - skipped, start + row.samples());
         match row {
-            _ if start <= wanted.start => skipped = start,
-            SignalRow::Compressed { bytes, samples } => vbz::decode(bytes, *samples, signal)?,
-            SignalRow::Plain(values) => signal.extend_from_slice(values),
+            _ if end <= wanted.start => skipped = end,
+            SignalRow::Compressed { bytes, samples } => vbz::decode(bytes, *samples, signal, at)?,
+            SignalRow::Plain(values) => {
+                signal.truncate(at);
+                signal.extend_from_slice(values);
+            }
         }
+        start = end;
     }
-    signal.get(wanted.start - skipped..wanted.end - skipped)
+    signal.get(wanted.start - skipped..wanted.end - skipped).filter(|_| start >= wanted.end)
 }
 
 pub struct Sweep {

@@ -11,8 +11,13 @@ thread_local! {
     static ZSTD: RefCell<(Decompressor<'static>, Vec<u8>)> = RefCell::default();
 }
 
-/// Appends the row's samples to `signal`. None if the row is damaged.
-pub fn decode(compressed: &[u8], samples: usize, signal: &mut Vec<i16>) -> Option<()> {
+/// Writes the row's samples from `signal[start]` on, growing it if need be. None if it is damaged.
+pub fn decode(
+    compressed: &[u8],
+    samples: usize,
+    signal: &mut Vec<i16>,
+    start: usize,
+) -> Option<()> {
     if samples == 0 || samples > MAX_ROW_SAMPLES {
         return (samples == 0).then_some(());
     }
@@ -24,9 +29,8 @@ pub fn decode(compressed: &[u8], samples: usize, signal: &mut Vec<i16>) -> Optio
         if data.len() < samples {
             return None;
         }
-        let start = signal.len();
-        signal.resize(start + samples, 0);
-        unpack(keys, data, &mut signal[start..])
+        signal.resize(signal.len().max(start + samples), 0);
+        unpack(keys, data, &mut signal[start..start + samples])
     })
 }
 
@@ -64,7 +68,7 @@ fn unpack(keys: &[u8], data: &[u8], signal: &mut [i16]) -> Option<()> {
 #[allow(unused_variables)]
 fn unpack_vectors(keys: &[u8], data: &[u8], signal: &mut [i16]) -> (usize, usize) {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("ssse3") && is_x86_feature_detected!("popcnt") {
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt") {
         // SAFETY: the processor has both features.
         return unsafe { x86::unpack(keys, data, signal) };
     }
@@ -94,24 +98,34 @@ mod x86 {
         table
     };
 
-    #[target_feature(enable = "ssse3,popcnt")]
+    /// Sixteen samples at a time, eight in each half of a vector.
+    #[target_feature(enable = "avx2,popcnt")]
     pub fn unpack(keys: &[u8], data: &[u8], signal: &mut [i16]) -> (usize, usize) {
-        // SAFETY: the argument is 16 readable bytes, and the load needs no alignment.
-        let load = |bytes: &[u8; 16]| unsafe { _mm_loadu_si128(bytes.as_ptr().cast()) };
-        let (mut done, mut used, mut previous) = (0, 0, _mm_setzero_si128());
-        for (&key, out) in keys.iter().zip(signal.as_chunks_mut::<8>().0) {
-            let Some(bytes) = data[used..].first_chunk() else { break };
-            let zigzag = _mm_shuffle_epi8(load(bytes), load(&WIDEN[usize::from(key)]));
-            let sign = _mm_srai_epi16(_mm_slli_epi16(zigzag, 15), 15);
-            let mut sums = _mm_xor_si128(_mm_srli_epi16(zigzag, 1), sign);
-            sums = _mm_add_epi16(sums, _mm_slli_si128(sums, 2));
-            sums = _mm_add_epi16(sums, _mm_slli_si128(sums, 4));
-            sums = _mm_add_epi16(sums, _mm_slli_si128(sums, 8));
-            // SAFETY: `out` is 16 writable bytes, and the store needs no alignment.
-            unsafe { _mm_storeu_si128(out.as_mut_ptr().cast(), _mm_add_epi16(sums, previous)) };
-            previous = _mm_add_epi16(previous, _mm_shuffle_epi8(sums, _mm_set1_epi16(0x0f0e)));
-            done += 8;
-            used += 8 + key.count_ones() as usize;
+        let load = |low: &[u8], high: &[u8]| {
+            let (low, high) = (&low[..16], &high[..16]);
+            // SAFETY: both are 16 readable bytes, and the load needs no alignment.
+            unsafe { _mm256_loadu2_m128i(high.as_ptr().cast(), low.as_ptr().cast()) }
+        };
+        let (mut done, mut used, mut previous) = (0, 0, _mm256_setzero_si256());
+        for (keys, out) in keys.as_chunks::<2>().0.iter().zip(signal.as_chunks_mut::<16>().0) {
+            let Some(bytes) = data[used..].first_chunk::<32>() else { break };
+            let [low, high] = keys.map(usize::from);
+            let packed = load(bytes, &bytes[8 + keys[0].count_ones() as usize..]);
+            let zigzag = _mm256_shuffle_epi8(packed, load(&WIDEN[low], &WIDEN[high]));
+            let sign = _mm256_srai_epi16(_mm256_slli_epi16(zigzag, 15), 15);
+            let mut sums = _mm256_xor_si256(_mm256_srli_epi16(zigzag, 1), sign);
+            sums = _mm256_add_epi16(sums, _mm256_slli_si256(sums, 2));
+            sums = _mm256_add_epi16(sums, _mm256_slli_si256(sums, 4));
+            sums = _mm256_add_epi16(sums, _mm256_slli_si256(sums, 8));
+            let totals = _mm256_shuffle_epi8(sums, _mm256_set1_epi16(0x0f0e));
+            let swapped = _mm256_permute2x128_si256(totals, totals, 1);
+            let carried = _mm256_blend_epi32(_mm256_setzero_si256(), swapped, 0b1111_0000);
+            sums = _mm256_add_epi16(_mm256_add_epi16(sums, carried), previous);
+            // SAFETY: `out` is 32 writable bytes, and the store needs no alignment.
+            unsafe { _mm256_storeu_si256(out.as_mut_ptr().cast(), sums) };
+            previous = _mm256_add_epi16(previous, _mm256_add_epi16(totals, swapped));
+            done += 16;
+            used += 16 + (low << 8 | high).count_ones() as usize;
         }
         (done, used)
     }
@@ -135,7 +149,7 @@ mod tests {
             let reach = if length % 2 == 0 { 150 } else { i16::MAX };
             let signal: Vec<i16> = (0..length).map(|_| rng.i16(-reach..reach)).collect();
             let mut decoded = Vec::new();
-            decode(&encode(&signal).unwrap(), length, &mut decoded).unwrap();
+            decode(&encode(&signal).unwrap(), length, &mut decoded, 0).unwrap();
             assert_eq!(decoded, signal);
         }
     }

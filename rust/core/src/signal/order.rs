@@ -2,7 +2,9 @@
 //!
 //! Comparisons of 16 samples at a time beat both sorting and a histogram.
 
-use crate::simd::widest;
+use std::array::from_fn;
+
+use crate::simd::{count_lower, widest};
 
 const LANES: usize = 16;
 /// Up to this many samples, comparing all pairs is quicker than a search.
@@ -99,15 +101,12 @@ fn ranked_among_few(samples: &[i16], ranks: [usize; 2]) -> [i16; 2] {
         #[inline(always)]
         || {
             let mut best = [i16::MIN; 2];
-            for block in samples.chunks(LANES) {
-                let mut candidates = [block[0]; LANES];
-                candidates[..block.len()].copy_from_slice(block);
-                let mut below = [0_i16; LANES];
-                for &sample in samples {
-                    for lane in 0..LANES {
-                        below[lane] += i16::from(sample < candidates[lane]);
-                    }
-                }
+            for start in (0..samples.len()).step_by(LANES) {
+                // The last block overlaps the one before, or repeats its last sample.
+                let block = samples[start..].first_chunk().or(samples.last_chunk()).copied();
+                let candidates =
+                    block.unwrap_or_else(|| from_fn(|at| samples[at.min(samples.len() - 1)]));
+                let below = count_lower(samples, candidates);
                 for (best, rank) in best.iter_mut().zip(ranks) {
                     for lane in 0..LANES {
                         let fits = below[lane] <= rank as i16;

@@ -7,7 +7,10 @@
 use std::{cell::RefCell, ops::Range};
 
 use super::{levels::or_zero, normalise::Scaling};
-use crate::simd::{running_minimum, smaller, widest};
+use crate::simd::{running_minimum, widest};
+
+/// Costs that are worked out together.
+const LANES: usize = 32;
 
 /// For each base and start s: the best cost of the bases before it, less its own D(s).
 #[derive(Default)]
@@ -34,10 +37,11 @@ pub struct Stretch<'a> {
     pub bounds: &'a mut [usize],
 }
 
-/// For one base: the samples that it may start at, and its part of the table of costs.
+/// For one base: the samples that it may start at, and its part of the table. Infinite costs pad
+/// that part on both sides, as far as the next base looks, so that no loop has an edge to mind.
 struct Row {
     starts: Range<usize>,
-    offset: usize,
+    cells: Range<usize>,
 }
 
 impl Refiner {
@@ -61,26 +65,37 @@ impl Refiner {
         let (bases, origin) = (expected.len(), bounds[0]);
         let sums = running_sums(&signal[origin..bounds[bases]], scaling);
         let rows = self.rows(bounds);
-        let size = costs.len().max(rows[bases].offset + 1);
+        let (size, padding) = (costs.len().max(rows[bases].cells.end), self.free_dwell());
         costs.resize(size, 0.0);
         lowest.resize(size, 0.0);
-        costs[0] = 0.0;
+        costs[padding] = 0.0;
         for (i, pair) in rows.windows(2).enumerate() {
-            let (done, rest) = costs.split_at_mut(pair[1].offset);
-            let (own, next) = (&done[pair[0].offset..], &mut rest[..pair[1].starts.len()]);
-            let lowest = &mut lowest[pair[0].offset..pair[1].offset];
+            let (row, next) = (&pair[0], &pair[1]);
+            let (own, rest) = costs[row.cells.start..].split_at_mut(row.cells.len());
+            own[..padding].fill(f32::INFINITY);
+            own[padding + row.starts.len()..].fill(f32::INFINITY);
+            let lowest = &mut lowest[row.cells.clone()];
             running_minimum(own, lowest);
-            self.best_starts(own, lowest, pair[1].starts.start - pair[0].starts.start, next);
             let levels = [i, i + 1].map(|base| or_zero(expected.get(base).copied().unwrap_or(0.0)));
-            change_level(next, &sums, pair[1].starts.start, levels);
+            let blocks = rest[padding..].as_chunks_mut::<LANES>().0;
+            for (block, first) in blocks.iter_mut().zip(next.starts.clone().step_by(LANES)) {
+                let at = first - row.starts.start;
+                *block =
+                    change_level(self.best_costs(&own[at..], &lowest[at..]), &sums, first, levels);
+            }
         }
         let mut end = bounds[bases] - origin;
-        for (i, Row { starts, offset }) in rows[..bases].iter().enumerate().rev() {
-            let cells = *offset..offset + starts.len();
+        for (i, Row { starts, cells }) in rows[..bases].iter().enumerate().rev() {
+            let cells = cells.start + padding..cells.start + padding + starts.len();
             let (costs, lowest) = (&costs[cells.clone()], &lowest[cells]);
             end = starts.start + self.best_start(costs, lowest, end - starts.start);
             bounds[i] = origin + end;
         }
+    }
+
+    /// The shortest dwell without a penalty.
+    fn free_dwell(&self) -> usize {
+        self.penalties.len() + 1
     }
 
     /// One row for each base and one for the end, relative to the first bound. The band is widened
@@ -89,36 +104,32 @@ impl Refiner {
         let bases = bounds.len() - 1;
         let at = |base: usize| bounds[base.min(bases)] - bounds[0];
         let total = at(bases);
-        let mut rows = vec![Row { starts: 0..1, offset: 0 }];
+        let (mut rows, mut starts, mut cell) = (Vec::with_capacity(bases + 1), 0..1, 0);
         for base in 1..=bases {
-            let before = &rows[base - 1];
             let latest = total - (bases - base);
             let first = if base == bases { total } else { at(base.saturating_sub(self.band)) };
-            let first = first.max(before.starts.start + 1).min(latest);
-            let last = at(base + self.band).clamp(first, latest);
-            rows.push(Row { starts: first..last + 1, offset: before.offset + before.starts.len() });
+            let first = first.max(starts.start + 1).min(latest);
+            let next = first..at(base + self.band).clamp(first, latest) + 1;
+            let size = self.free_dwell() + next.end.max(starts.end) - starts.start + LANES;
+            rows.push(Row { starts, cells: cell..cell + size.next_multiple_of(8) });
+            (starts, cell) = (next, cell + size.next_multiple_of(8));
         }
+        rows.push(Row { starts, cells: cell..cell + self.free_dwell() + LANES });
         rows
     }
 
-    /// Sets `best[j]` to the least cost, with its penalty, of a start before `lag + j`.
+    /// For some consecutive ends, the least cost of any start with its penalty.
+    /// Both slices begin one free dwell before the first end.
     #[inline(always)]
-    fn best_starts(&self, costs: &[f32], lowest: &[f32], lag: usize, best: &mut [f32]) {
-        let free_dwell = self.penalties.len() + 1;
-        let first = free_dwell.saturating_sub(lag).min(best.len());
-        let (too_near, rest) = best.split_at_mut(first);
-        too_near.fill(f32::INFINITY);
-        let reachable = lowest.get((lag + first).saturating_sub(free_dwell)..).unwrap_or_default();
-        let (within, beyond) = rest.split_at_mut(reachable.len().min(rest.len()));
-        within.copy_from_slice(&reachable[..within.len()]);
-        beyond.fill(lowest[costs.len() - 1]);
-        for (dwell, penalty) in (1_usize..).zip(&self.penalties) {
-            let ends = best.get_mut(dwell.saturating_sub(lag)..).unwrap_or_default();
-            let starts = costs.get(lag.saturating_sub(dwell)..).unwrap_or_default();
-            for (best, cost) in ends.iter_mut().zip(starts) {
-                *best = smaller(cost + penalty, *best);
+    fn best_costs(&self, costs: &[f32], lowest: &[f32]) -> [f32; LANES] {
+        let mut best = *lanes(lowest);
+        for (dwell, penalty) in (1..).zip(&self.penalties) {
+            for (best, cost) in best.iter_mut().zip(lanes(&costs[self.free_dwell() - dwell..])) {
+                // One instruction, unlike `f32::min`, which must care for NaN.
+                *best = if cost + penalty < *best { cost + penalty } else { *best };
             }
         }
+        best
     }
 
     /// The earliest of the starts that give the base ending at `end` its least cost.
@@ -137,21 +148,30 @@ impl Refiner {
     }
 }
 
-/// Adds the D of the base that ends, and takes off that of the base that starts.
 #[inline(always)]
-fn change_level(costs: &mut [f32], sums: &[f32], first: usize, [ends, starts]: [f32; 2]) {
-    let (per_sample, per_sum) = (ends * ends - starts * starts, 2.0 * (ends - starts));
-    let mut sample = first as i32;
-    for (cost, sum) in costs.iter_mut().zip(&sums[first..]) {
-        *cost += per_sample * sample as f32 - per_sum * sum;
-        sample = sample.wrapping_add(1);
-    }
+fn lanes(values: &[f32]) -> &[f32; LANES] {
+    values.first_chunk().expect("rows and sums are padded")
 }
 
-/// The sum of the normalised samples before each index.
+/// Adds the D of the base that ends, and takes off that of the base that starts.
+#[inline(always)]
+fn change_level(
+    mut costs: [f32; LANES],
+    sums: &[f32],
+    first: usize,
+    [ends, starts]: [f32; 2],
+) -> [f32; LANES] {
+    let (per_sample, per_sum) = (ends * ends - starts * starts, 2.0 * (ends - starts));
+    for (lane, (cost, sum)) in costs.iter_mut().zip(lanes(&sums[first..])).enumerate() {
+        *cost += per_sample * (first as f32 + lane as f32) - per_sum * sum;
+    }
+    costs
+}
+
+/// The sum of the normalised samples before each index, and some padding.
 #[inline(always)]
 fn running_sums(signal: &[i16], scaling: Scaling) -> Vec<f32> {
-    let (mut sums, mut sum) = (vec![0.0; signal.len() + 1], 0.0);
+    let (mut sums, mut sum) = (vec![0.0; signal.len() + 1 + LANES], 0.0);
     for (slot, &sample) in sums[1..].iter_mut().zip(signal) {
         sum += scaling.apply(sample.into());
         *slot = sum;
