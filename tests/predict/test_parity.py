@@ -37,7 +37,7 @@ CASES = {
         "--model tcn --seq-encoding signal_kmer --crop 40 24 --mask after",
     ),
     "zscore": ("--feature-bases 3 7", "--model feature_net --use-channels level_std dwell"),
-    "pa": ("--anchor basecall --pa-shift 80 --pa-scale 15", "--model trees"),
+    "pa": ("--anchor basecall --pa-shift 80 --pa-scale 15", "--model kernel"),
 }
 
 
