@@ -26,9 +26,11 @@ class Publisher(ExitStack):
     def __enter__(self) -> Self:
         """An output that cannot be written is found here, before any long work."""
         with ExitStack() as opening:
-            # A stack unwinds backwards, so what is entered here acts after the BAM's renaming.
+            # A stack unwinds backwards, so the BAM's index will get its name after the BAM does.
             self._indexing = opening.enter_context(ExitStack())
             self._partial = self._outputs.mapped(lambda own: opening.enter_context(whole_file(own)))
+            for path in self._partial.paths():
+                path.touch()
             self.scratch = opening.enter_context(_scratch_folder(self._first))
             self.push(opening.pop_all())
         return self
