@@ -15,7 +15,6 @@ import tempfile
 from pathlib import Path
 
 from lamprey.corpus.store import TensorCorpus
-from lamprey.flags import nest
 from lamprey.settings.training import Arm, Hardware
 from lamprey.training.arm import train_arm
 from lamprey.training.task import Job, Task
@@ -25,7 +24,14 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import interface, simulated
 from support.commands import lamprey
 
-ARMS = {"cnn": {"width": 4, "epochs": 12}, "trees": {"trees": 10, "tree_leaves": 3}}
+ARMS = {
+    "cnn": {
+        "network": {"width": 4, "epochs": 12},
+        "view": {"crop": (64, 64), "crop_bases": (2, 2)},
+    },
+    "kernel": {},
+    "trees": {"boosting": {"trees": 10, "tree_leaves": 3}},
+}
 
 
 def write_formats(folder):
@@ -46,7 +52,7 @@ def write_formats(folder):
 
 def train(model, settings):
     """Through the library, because the command removes its checkpoint."""
-    arm = Arm.model_validate(nest(Arm, {"model": model, **settings}))
+    arm = Arm(model=model, **settings)
     job = Job(Hardware(device="cpu"), threads=1, checkpoint=Path(f"{model}.checkpoint"))
     Path(model).mkdir()
     train_arm(Task.of(TensorCorpus.open("corpus"), {}, arm, seed=1), job, Path(model))

@@ -16,10 +16,11 @@ from lamprey.training.checkpoint import Checkpoint
 from lamprey.training.learner import Learner, network_logits
 from lamprey.training.networks import load_network
 from lamprey.training.ranks import Rank
-from lamprey.training.task import Job, Task
+from lamprey.training.task import Task
 
 # Processors round differently.
 TOLERANCE = 1e-3
+MODELS = ["cnn", "kernel", "trees"]
 
 
 @pytest.fixture(params=sorted(interface.FORMATS.iterdir()), ids=lambda folder: folder.name)
@@ -46,7 +47,7 @@ def test_the_corpus_is_split_again_as_it_was(kept, tmp_path):
     assert new.digest == old.digest
 
 
-@pytest.mark.parametrize("model", ["cnn", "trees"])
+@pytest.mark.parametrize("model", MODELS)
 def test_an_arm_scores_its_corpus_as_it_did(kept, model):
     arm, task = reopen(kept, model)
     assert arm.val_logits.std(axis=0).max() > 10 * TOLERANCE
@@ -63,15 +64,14 @@ def test_a_network_is_rebuilt_from_its_config_and_weights(kept):
 
 def test_the_checkpoint_restores_a_network_and_its_optimiser(kept):
     arm, task = reopen(kept, "cnn")
-    path = kept / "cnn.checkpoint"
-    parts = Checkpoint.load(path).parts
-    learner = Learner(task, Rank.first(Job(Hardware(device="cpu"), 1, path)))
+    parts = Checkpoint.load(kept / "cnn.checkpoint").parts
+    learner = Learner(task, Rank.first(Hardware(device="cpu"), 1))
     learner.restore(parts["best"], parts["optimiser"])
     np.testing.assert_allclose(learner.val_logits(), arm.val_logits, atol=TOLERANCE)
     torch.testing.assert_close(learner.optimiser_state(), parts["optimiser"])
 
 
-@pytest.mark.parametrize("model", ["cnn", "trees"])
+@pytest.mark.parametrize("model", MODELS)
 def test_a_model_calls_reads_as_it_did(kept, model, tmp_path):
     reads, table = simulated.inputs("mixed", kept), tmp_path / "calls.tsv"
     lamprey("predict", "--model", kept / f"{model}.onnx", *reads, "--out-table", table)
