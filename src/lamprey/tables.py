@@ -4,8 +4,9 @@ import codecs
 import csv
 import gzip
 import re
+import unicodedata
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from operator import eq
@@ -30,17 +31,36 @@ class Row:
     def error(self, problem: str) -> LampreyError:
         return LampreyError(f"{self.path}, line {self.line}: {problem}")
 
+    def label(self) -> str:
+        if not self["label"].isprintable():
+            raise self.error(
+                f"the label {self['label']!r} holds an invisible character; type it again"
+            )
+        return unicodedata.normalize("NFC", self["label"])
+
     def number(self, column: str) -> float:
-        text = self[column].replace("\N{MINUS SIGN}", "-")
-        if not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", text):
-            raise self.error(f"{column} is {self[column]!r}; write a plain number, such as 12.5")
-        return float(text)
+        return self._plain_number(column, "a plain number, such as 12.5")
 
     def integer(self, column: str) -> int:
+        wanted = "a whole number, such as 1200"
+        value = self._plain_number(column, wanted)
         # 1.000 is a thousand in some countries.
-        if not self.number(column).is_integer() or re.search(r"\.\d{3}$", self[column]):
-            raise self.error(f"{column} is {self[column]!r}; write a whole number, such as 1200")
-        return int(self.number(column))
+        if not value.is_integer() or re.search(r"\.\d{3}$", self[column]):
+            raise self.error(f"{column} is {self[column]!r}; write {wanted}")
+        return int(value)
+
+    def _plain_number(self, column: str, wanted: str) -> float:
+        text = self[column].replace("\N{MINUS SIGN}", "-")
+        if not re.fullmatch(r"[+-]?(\d{1,99}(\.\d*)?|\.\d+)([eE][+-]?\d{1,2})?", text):
+            raise self.error(f"{column} is {self[column]!r}; write {wanted}")
+        return float(text)
+
+
+def require_one_spelling(labels: Iterable[str], path: Path) -> None:
+    spellings: dict[str, str] = {}
+    for label in labels:
+        if (other := spellings.setdefault(label.casefold(), label)) != label:
+            raise LampreyError(f"{path}: labels {other} and {label} differ only in case; use one")
 
 
 def read_text(path: Path) -> str:

@@ -92,6 +92,7 @@ BEDS = {
     "plain": BED.encode(),
     "gzipped": gzip.compress(BED.encode()),
     "CRLF and a mark": ("\ufeff" + BED.replace("\n", "\r\n")).encode(),
+    "floats": BED.replace("30", "3e+01").replace("32", "32.0").encode(),
     "spaces": BED.replace("\t", "  ").encode(),
     "headers": f"track name=x\n# note\nchrom\tstart\tend\n\n{BED}{BED}".encode(),
 }
@@ -101,8 +102,10 @@ BEDS = {
 def test_bed_sites_count_from_zero_and_honour_strands(tmp_path, form):
     (tmp_path / "sites.bed").write_bytes(BEDS[form])
     files = write_sample(tmp_path, [FORWARD, REVERSE])
-    found = sites_of(prepare(tmp_path, *files, sites=("--bed", tmp_path / "sites.bed")))
-    assert found == [(30, "+"), (31, "+"), (60, "+"), (50, "-"), (31, "-"), (30, "-")]
+    prepared = prepare(tmp_path, *files, sites=("--bed", tmp_path / "sites.bed"))
+    assert sites_of(prepared) == [(30, "+"), (31, "+"), (60, "+"), (50, "-"), (31, "-"), (30, "-")]
+    (warning,) = prepared.corpus.manifest.warnings
+    assert 'that the BAM lacks and are left out, such as "other"' in warning
 
 
 def test_a_motif_narrows_a_bed_file(tmp_path):
@@ -117,6 +120,7 @@ def test_a_motif_narrows_a_bed_file(tmp_path):
     ("text", "message"),
     [
         ("ref\t30\t31\nref\t5\t5\n", "line 2 is not BED"),
+        ("ref\t1.000\t2.000\n", "line 1 is not BED"),
         ("ref\t1,000\t1,001\n", "line 1 is not BED"),
         ("ref\t30\t31\nref\t400\t401\n", "line 2 lies beyond the end of ref"),
         ("ref\t30\t31\tname\t0\t+\tmore\rref\t40\t41\r", "line 1 ends in a carriage return"),
@@ -151,8 +155,21 @@ def test_a_table_labels_reads_or_their_parents_and_filters_the_rest(tmp_path):
     assert prepared.fates == {"filtered": 2, "extracted": 3}
 
 
-def test_a_read_with_two_labels_is_refused(tmp_path):
-    table = tmp_path / "labels.tsv"
-    table.write_text(f"read_id\tlabel\n{FORWARD.name}\ta\n{FORWARD.name.upper()}\tb\n")
-    with pytest.raises(LampreyError, match=r"line 3: read .* has two labels"):
-        prepare(tmp_path, *write_sample(tmp_path, [FORWARD]), "--read-labels", table)
+@pytest.mark.parametrize(
+    ("flag", "rows", "message"),
+    [
+        ("--read-labels", f"{FORWARD.name},a\n{FORWARD.name.upper()},b", "line 3: .* two labels"),
+        ("--read-labels", "a,wt\nb,WT", "differ only in case"),
+        ("--read-labels", "a,wt\x1b", "line 2: .* invisible character"),
+        ("--read-labels", "a,", "labels no read"),
+        ("--anchors", ",30", "line 2: '' is no read id"),
+        ("--anchors", "a,1.030", "line 2: position is '1.030'; write a whole number"),
+        ("--anchors", "a,-1", "line 2: position -1 is out of range"),
+        ("--anchors", "", "lists no site"),
+    ],
+)
+def test_a_bad_per_read_table_is_refused(tmp_path, flag, rows, message):
+    table = tmp_path / "table.csv"
+    table.write_text(f"read_id,{'position' if flag == '--anchors' else 'label'}\n{rows}\n")
+    with pytest.raises(LampreyError, match=message):
+        prepare(tmp_path, *write_sample(tmp_path, [FORWARD]), flag, table)

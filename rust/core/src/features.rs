@@ -54,6 +54,7 @@ pub struct Base<'a> {
     mean: f64,
     deviation: f64,
     nearby_dwells: OnceCell<(f64, f64)>,
+    shape: OnceCell<(f32, f32)>,
 }
 
 impl<'a> Base<'a> {
@@ -67,7 +68,8 @@ impl<'a> Base<'a> {
             || samples.iter().fold((0, 0), add),
         );
         let (mean, deviation) = moments(sum as f64, squares as f64, samples.len());
-        Self { read, index, samples, mean, deviation, nearby_dwells: OnceCell::new() }
+        let (nearby_dwells, shape) = Default::default();
+        Self { read, index, samples, mean, deviation, nearby_dwells, shape }
     }
 
     pub fn value(&self, channel: Channel) -> f32 {
@@ -84,8 +86,8 @@ impl<'a> Base<'a> {
             Channel::LevelStd => self.deviation as f32 * gain,
             Channel::LevelRange => order::extremes(self.samples)
                 .map_or(0.0, |(low, high)| f32::from(high.abs_diff(low)) * gain),
-            Channel::LevelSkew => self.standard_moment(3).unwrap_or(0.0),
-            Channel::LevelKurtosis => self.standard_moment(4).map_or(0.0, |moment| moment - 3.0),
+            Channel::LevelSkew => self.shape().0,
+            Channel::LevelKurtosis => self.shape().1,
             Channel::KmerExpected => or_zero(self.read.expected[self.index]),
             Channel::KmerResidual => self.residual(),
             Channel::KmerResidualAbs => self.residual().abs(),
@@ -119,10 +121,20 @@ impl<'a> Base<'a> {
         order::middle(self.samples).map(|[low, high]| (f32::from(low) + f32::from(high)) / 2.0)
     }
 
-    fn standard_moment(&self, order: i32) -> Option<f32> {
-        let term = |&sample: &i16| (f64::from(sample) - self.mean).powi(order);
-        let moment = self.samples.iter().map(term).sum::<f64>() / self.samples.len() as f64;
-        (self.deviation > 0.0).then(|| (moment / self.deviation.powi(order)) as f32)
+    /// Skewness and excess kurtosis; both 0 where the samples do not vary.
+    fn shape(&self) -> (f32, f32) {
+        if self.deviation == 0.0 {
+            return (0.0, 0.0);
+        }
+        *self.shape.get_or_init(|| {
+            let (mut cubes, mut fourths) = (0.0, 0.0);
+            for distance in self.samples.iter().map(|&sample| f64::from(sample) - self.mean) {
+                cubes += distance.powi(3);
+                fourths += distance.powi(4);
+            }
+            let scale = self.samples.len() as f64 * self.deviation.powi(3);
+            ((cubes / scale) as f32, (fourths / (scale * self.deviation) - 3.0) as f32)
+        })
     }
 }
 

@@ -9,7 +9,11 @@ use crate::{
 };
 
 /// Sorted, disjoint ranges for each reference and strand (forward first).
-pub struct Intervals(Vec<[Vec<Range<u32>>; 2]>);
+pub struct Intervals {
+    ranges: Vec<[Vec<Range<u32>>; 2]>,
+    /// Says which lines of the BED file were left out, if any were.
+    pub warning: Option<String>,
+}
 
 struct Interval {
     reference: usize,
@@ -23,19 +27,20 @@ impl Intervals {
         if bed.is_none() && regions.is_empty() {
             return Ok(None);
         }
-        let mut set = Self(vec![Default::default(); header.references.len()]);
+        let mut set =
+            Self { ranges: vec![Default::default(); header.references.len()], warning: None };
         for region in regions {
             set.add(parse_region(region, header)?);
         }
         if let Some(path) = bed {
             set.add_bed(path, header)?;
         }
-        set.0.iter_mut().flatten().for_each(merge_overlaps);
+        set.ranges.iter_mut().flatten().for_each(merge_overlaps);
         Ok(Some(set))
     }
 
     pub fn overlaps(&self, reference: usize, reverse: bool, span: Range<u64>) -> bool {
-        let ranges = &self.0[reference][usize::from(reverse)];
+        let ranges = &self.ranges[reference][usize::from(reverse)];
         let next = ranges.partition_point(|range| u64::from(range.end) <= span.start);
         ranges.get(next).is_some_and(|range| u64::from(range.start) < span.end)
     }
@@ -45,12 +50,12 @@ impl Intervals {
         let narrow = |position: u64| position.try_into().unwrap_or(u32::MAX);
         let range = narrow(interval.range.start)..narrow(interval.range.end);
         for strand in (0..2).filter(|&strand| interval.strands[strand]) {
-            self.0[interval.reference][strand].push(range.clone());
+            self.ranges[interval.reference][strand].push(range.clone());
         }
     }
 
     fn add_bed(&mut self, path: &Path, header: &Header) -> Result<()> {
-        let mut any_known = false;
+        let (mut any_known, mut unknown) = (false, None);
         for (line, number) in text::open(path)?.split(b'\n').zip(1..) {
             let line = line.at(path)?;
             let problem = |text: &str| Error::at(path, format!("line {number} {text}"));
@@ -72,7 +77,10 @@ impl Intervals {
                 let remedy = "write reference, start (from 0) and a larger end, with tabs between";
                 return Err(problem(&format!("is not BED; {remedy}")));
             };
-            let Some(reference) = reference else { continue };
+            let Some(reference) = reference else {
+                unknown.get_or_insert_with(|| (0, format!("{name:?} on line {number}"))).0 += 1;
+                continue;
+            };
             if range.start >= header.references[reference].1.into() {
                 let remedy = "use positions on the reference that the reads were aligned to";
                 return Err(problem(&format!("lies beyond the end of {name}; {remedy}")));
@@ -80,6 +88,10 @@ impl Intervals {
             any_known = true;
             self.add(Interval { reference, range, strands });
         }
+        self.warning = unknown.map(|(count, first)| {
+            let cause = format!("{count} line(s) name a reference that the BAM lacks");
+            format!("{}: {cause} and are left out, such as {first}", path.display())
+        });
         let problem = "no line is a BED line on one of the BAM's references; \
             write a name from its header, start and end, with tabs between, and save as UTF-8";
         if any_known { Ok(()) } else { Err(Error::at(path, problem)) }
@@ -100,7 +112,7 @@ fn bed_fields(line: &str) -> Vec<&str> {
 }
 
 fn parse_bed_fields(fields: &[&str]) -> Option<(Range<u64>, [bool; 2])> {
-    let range = fields.get(1)?.parse().ok()?..fields.get(2)?.parse().ok()?;
+    let range = parse_position(fields.get(1)?)?..parse_position(fields.get(2)?)?;
     let strands = match fields.get(5).copied() {
         Some("+") => [true, false],
         Some("-") => [false, true],
@@ -108,6 +120,16 @@ fn parse_bed_fields(fields: &[&str]) -> Option<(Range<u64>, [bool; 2])> {
         Some(_) => return None,
     };
     (!range.is_empty()).then_some((range, strands))
+}
+
+/// Also takes 1e+05 and 12.0, as R and pandas write them, but not 1.000, which may be a thousand.
+fn parse_position(text: &str) -> Option<u64> {
+    let as_float = || {
+        let is_plain = text.contains(['e', 'E']) || text.ends_with(".0");
+        let is_whole = |value: &f64| is_plain && value.fract() == 0.0 && *value >= 0.0;
+        text.parse().ok().filter(is_whole).map(|value| value as u64)
+    };
+    text.parse().ok().or_else(as_float)
 }
 
 fn parse_region(region: &str, header: &Header) -> Result<Interval> {

@@ -58,6 +58,10 @@ impl SiteFinder {
         })
     }
 
+    pub fn warning(&self) -> Option<String> {
+        self.bed.as_ref()?.warning.clone()
+    }
+
     /// The indices, ascending, at which a motif puts a site; all of them if there is no motif.
     pub fn candidates(&self, bases: &[u8]) -> Vec<usize> {
         if self.motifs.is_empty() {

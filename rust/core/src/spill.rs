@@ -48,7 +48,7 @@ impl Sorter {
             self.write_run().at(&self.folder)?;
             self.held = Vec::new();
         }
-        let capacity = (self.budget / self.runs.len().max(1)).clamp(1 << 14, 1 << 22);
+        let capacity = (self.budget / self.runs.len().max(1)).clamp(1 << 14, 1 << 19);
         let file = Arc::new(self.file);
         let open = |rest| BufReader::with_capacity(capacity, Run { file: file.clone(), rest });
         let runs = self.runs.into_iter().map(open).collect();

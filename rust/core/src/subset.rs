@@ -29,6 +29,7 @@ pub struct Filtered {
     /// The count of each fate, where `extracted` stands for selected.
     pub fates: Vec<u64>,
     pub traffic: Traffic,
+    pub warnings: Vec<String>,
 }
 
 /// Writes the reads that the records select.
@@ -52,7 +53,8 @@ pub fn filter_pod5(
     let positions: Vec<u32> =
         (0..selected.len() as u32).filter(|&i| selected[i as usize]).collect();
     let traffic = write_reads(index, &positions, out, poll)?;
-    Ok(Filtered { reads: positions.len(), fates: ledger.counts.to_vec(), traffic })
+    let warnings = triage.warning().into_iter().collect();
+    Ok(Filtered { reads: positions.len(), fates: ledger.counts.to_vec(), traffic, warnings })
 }
 
 /// Deals records to shards that each need one unbroken stretch of the POD5s, so that the shards'

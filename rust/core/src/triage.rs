@@ -46,6 +46,10 @@ impl Triage {
         })
     }
 
+    pub fn warning(&self) -> Option<String> {
+        self.regions.as_ref()?.warning.clone()
+    }
+
     /// The position of the record's signal in the index, or why the record is left out.
     pub fn admit(&mut self, record: &Record, index: &Index) -> std::result::Result<u32, Fate> {
         let flags = record.flags();

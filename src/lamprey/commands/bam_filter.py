@@ -4,7 +4,7 @@ from pydantic import Field
 
 from lamprey.errors import LampreyError
 from lamprey.extension import native
-from lamprey.progress import log
+from lamprey.progress import log, warn
 from lamprey.reads.files import OpenReads, Traffic
 from lamprey.settings.base import Settings, Threads, UserPath
 from lamprey.settings.reads import Filter, ReadFiles
@@ -29,6 +29,7 @@ def run(options: Options) -> None:
     with whole_file(options.out) as partial:
         records = json.dumps(reads.records(options.filter))
         outcome = json.loads(reads.index.filter_pod5(records, partial))
+        warn(outcome["warnings"])
         kept, counts = outcome["reads"], outcome["fates"]
         fates = {name: count for (name, *_), count in zip(native.FATES, counts, strict=True)}
         fates = {"selected": fates.pop("extracted")} | {name: n for name, n in fates.items() if n}

@@ -10,7 +10,7 @@ from lamprey.errors import LampreyError
 from lamprey.pipeline.names import require_distinct
 from lamprey.settings.reads import ReadFiles
 from lamprey.settings.split import SPLITS
-from lamprey.tables import Row, read_table
+from lamprey.tables import Row, read_table, require_one_spelling
 
 REQUIRED = ("sample", "label", "pod5", "bam")
 OPTIONAL = ("reference", "run", "split", "moves_bam", "bed", "anchors", "read_labels")
@@ -49,10 +49,7 @@ def read_sheet(path: Path) -> list[Sample]:
     if not samples:
         raise LampreyError(f"{path}: it lists no sample; add a line for each under the header")
     require_distinct(samples, "sample", path)
-    spellings: dict[str, str] = {}
-    for label in (sample.label for sample in samples.values()):
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
-            raise LampreyError(f"{path}: labels {other} and {label} differ only in case; use one")
+    require_one_spelling((sample.label for sample in samples.values()), path)
     return list(samples.values())
 
 
@@ -67,8 +64,6 @@ def _sample(row: Row) -> Sample:
         raise row.error(f"split is {row['split']!r}; write train, val, test or nothing")
     if row["label"] and row["read_labels"]:
         raise row.error("it has a label and read_labels; give one of them")
-    if not row["label"].isprintable():
-        raise row.error(f"the label {row['label']!r} holds an invisible character; type it again")
 
     def paths(column: str) -> tuple[Path, ...]:
         path = row.path.parent / os.path.expanduser(row[column])  # noqa: PTH111
@@ -79,7 +74,7 @@ def _sample(row: Row) -> Sample:
 
     return Sample(
         name=unicodedata.normalize("NFC", row["sample"]),
-        label=unicodedata.normalize("NFC", row["label"]),
+        label=row.label(),
         pod5=paths("pod5"),
         bam=paths("bam"),
         moves_bam=paths("moves_bam"),

@@ -80,7 +80,7 @@ def check_sample(cutting: Cutting, labels: Path | None, scratch: Path) -> Check:
         expected_yield=fates.chunks / max(fates.records, 1),
         sequence_fit=profiles.sequence_fit() if len(profiles) else None,
         table_fit=profiles.table_fit(table)[1] if table and len(profiles) else None,
-        warnings=reads.warnings + warn(warnings),
+        warnings=tuple(extraction.warnings) + warn(warnings),
     )
 
 

@@ -77,6 +77,7 @@ class Extraction:
         levels = [(level_values(table), table.centre) if table else None for table in tables]
         self._native = native.Extractor(reads.index, json.dumps(request), levels)
         self.references = self._native.references()
+        self.warnings += warn(self.status()["warnings"])
         self._chunks = [0] * len(recipes)
         self._plan()
 

@@ -1,33 +1,41 @@
 """Tables that give each read a label, or its sites."""
 
+import sys
 from pathlib import Path
 
 from lamprey.errors import LampreyError
-from lamprey.tables import Row, read_table
+from lamprey.tables import Row, read_table, require_one_spelling
 
 
 def read_labels(path: Path) -> dict[str, str]:
     """Reads with an empty label are left out."""
     labels: dict[str, str] = {}
     for row in read_table(path, "read_id", "label"):
-        if row["label"] and labels.setdefault(_name(row), row["label"]) != row["label"]:
+        # Millions of reads share a few labels, and so may share their memory.
+        label = sys.intern(row.label())
+        if label and labels.setdefault(_name(row), label) != label:
             raise row.error(f"read {row['read_id']} has two labels; keep one")
     if not labels:
         raise LampreyError(f"{path}: it labels no read; fill in its label column")
+    require_one_spelling(dict.fromkeys(labels.values()), path)
     return labels
 
 
 def read_anchors(path: Path) -> tuple[list[str], list[int]]:
     names, positions = [], []
     for row in read_table(path, "read_id", "position"):
-        names.append(row["read_id"])
+        names.append(_name(row))
         positions.append(row.integer("position"))
         if not 0 <= positions[-1] < 2**32:
             raise row.error(f"position {positions[-1]} is out of range; positions count from 0")
+    if not names:
+        raise LampreyError(f"{path}: it lists no site; add a line for each under the header")
     return names, positions
 
 
 def _name(row: Row) -> str:
     """A UUID means the same in either case."""
     name = row["read_id"]
+    if not (name and name.isascii() and name.isprintable()):
+        raise row.error(f"{name!r} is no read id; write it as it stands in the BAM")
     return name.lower() if len(name) == 36 and name.count("-") == 4 else name

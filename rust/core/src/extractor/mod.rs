@@ -4,7 +4,7 @@ pub mod batch;
 mod cutting;
 mod planning;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde::{Deserialize, Serialize};
@@ -70,7 +70,8 @@ pub struct Request {
 pub struct Progress {
     pub records: u64,
     pub has_moves: bool,
-    pub read_groups: std::collections::BTreeSet<String>,
+    pub read_groups: BTreeSet<String>,
+    pub warnings: BTreeSet<String>,
     /// Records that have a plan, and those of them that have been cut.
     pub planned: u64,
     pub cut: u64,
@@ -112,6 +113,8 @@ impl Extractor {
         }
         let needs_alignment = planners.iter().all(|planner| planner.anchor == Anchor::Reference);
         let triage = Triage::new(records.filter, &header, needs_alignment)?;
+        let of_sites = planners.iter().filter_map(|planner| planner.sites.as_ref()?.warning());
+        let warnings = of_sites.chain(triage.warning()).collect();
         let planning = Planning::new(index.clone(), source, triage, planners, &records.scratch)?
             .limited(request.max_records, request.max_reads);
         let pool = ThreadPoolBuilder::new().num_threads(records.threads).build();
@@ -122,7 +125,7 @@ impl Extractor {
             cutting: Cutting::new(index, cutters, request.profile_bases),
             fasta,
             ledgers,
-            progress: Progress::default(),
+            progress: Progress { warnings, ..Progress::default() },
         })
     }
 
