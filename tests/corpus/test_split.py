@@ -205,3 +205,12 @@ def test_places_need_an_alignment(tmp_path, split):
     basecall = MANIFEST.model_copy(update={"spec": SPEC.model_copy(update={"anchor": "basecall"})})
     with pytest.raises(LampreyError, match="no positions on the reference"):
         split(write_corpus(tmp_path / "b", range(9), "b", basecall), "--by", "site")
+
+
+def test_a_fold_is_never_changed_to_reach_a_label(tmp_path, split):
+    common = write_corpus(tmp_path / "a", range(12), position=np.arange(12))
+    folds = split(common, "--by", "site", "--folds", 3)
+    untested = folds.position[folds.fold != 0].tolist()
+    rare = write_corpus(tmp_path / "b", range(20, 28), "b", position=untested)
+    with pytest.raises(LampreyError, match=r"label b is too small to split \(.* 0 test\)"):
+        split(common, rare, "--by", "site", "--folds", 3)
