@@ -78,7 +78,7 @@ def evaluate(
 
 
 def _outputs(classifier: Classifier, corpus: TensorCorpus, rows: Array) -> Array:
-    parts = []
+    parts: list[Array] = []
     with progress("scoring test chunks", len(rows)) as report:
         for own in blocks(rows, BLOCK):
             report(len(parts) * BLOCK)

@@ -65,7 +65,7 @@ def _swap_base(chunks: Chunks, partners: Chunks, position: int, site_column: int
         return swapped
     inside, level = _samples_and_level(chunks, position)
     theirs, their_level = _samples_and_level(partners, position)
-    step = (their_level - level) * theirs.any(axis=1)[:, None]
+    step = (their_level - level) * theirs.any(axis=1, keepdims=True)
     return replace(swapped, signal=chunks.signal + step[:, :, None] * inside[:, None])
 
 

@@ -63,7 +63,7 @@ class Classifier:
         return outputs
 
     def feeds(self, chunks: Chunks) -> dict[str, Array]:
-        feeds = {}
+        feeds: dict[str, Array] = {}
         for member in self.members:
             inputs = model_inputs(chunks, self.spec, member.view)
             feeds |= {own.name: inputs[own.kind] for own in member.inputs}

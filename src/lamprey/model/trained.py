@@ -53,7 +53,7 @@ class TrainedArm:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.val_logits).hexdigest()[:16]
+        return hashlib.sha256(self.val_logits.data).hexdigest()[:16]
 
     def member(self, weight: float) -> Member:
         view = self.config.view
