@@ -56,8 +56,10 @@ CASES = {
     "dna-published": replace(DNA, table="dna_r10_9mer_uncalled4.txt.gz"),
     "dna-new-sites": replace(DNA, holds_out_sites=True),
     "dna-no-basecall": replace(DNA, train_flags=("--drop-channels", "base_quality", "mismatch")),
+    "dna-refined": replace(DNA, prepare_flags=("--refine",)),
     "trna-control": replace(TRNA, motif="TAGCTCAG", offset=3),
-    "trna-refined": replace(TRNA, table="rna004_9mer_levels_v1.txt.gz", prepare_flags=("--refine",)),
+    "trna-refined": replace(TRNA, prepare_flags=("--refine",)),
+    "rrna-refined": replace(RRNA, prepare_flags=("--refine",)),
 }
 
 
@@ -104,7 +106,9 @@ def sites_bed(trial: Trial, name: str, is_test: bool) -> Path:
         stretches = {
             (read.reference_name, at)
             for read in bam
-            for at in range(read.reference_start // STRETCH, (read.reference_end or 0) // STRETCH + 1)
+            for at in range(
+                read.reference_start // STRETCH, (read.reference_end or 0) // STRETCH + 1
+            )
             if (at % FOLDS == trial.fold) == is_test
         }
     bed = trial.work / f"{name}.bed"
@@ -116,7 +120,9 @@ def make_corpus(trial: Trial) -> Path:
     case, corpus = trial.case, trial.work / "corpus"
     flags = ["--motif", case.motif, "--offset", case.offset, "--levels", settle_levels(trial)]
     flags += [*trial.reference_flags(), *case.prepare_flags, "--threads", 1]
-    split: list[object] = [] if case.has_test_bams else ["--folds", FOLDS, "--test-fold", trial.fold]
+    split: list[object] = (
+        [] if case.has_test_bams else ["--folds", FOLDS, "--test-fold", trial.fold]
+    )
     for name, label, pin in trial.samples():
         files = "--pod5", trial.file(f"{label}.pod5"), "--bam", trial.file(f"{name}.bam")
         bed = ["--bed", sites_bed(trial, name, pin == "test")] if case.holds_out_sites else []
@@ -152,7 +158,9 @@ def table_row(name: str, by_seed: list[list[dict[str, float]]]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("data", type=Path)
     parser.add_argument("--work", type=Path, required=True, help="folder for each trial's files")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))

@@ -64,11 +64,15 @@ def loader_rate(dataset: ChunkDataset, seed: int) -> float:
 
 def training_bytes(folder: Path) -> int:
     train = [sys.executable, "-m", "lamprey", "train", folder, "--epochs", 1, "--device", "cpu"]
-    return run([*train, "--out", f"{folder}.arm"], sorted(os.sched_getaffinity(0))[:2]).private_bytes
+    return run(
+        [*train, "--out", f"{folder}.arm"], sorted(os.sched_getaffinity(0))[:2]
+    ).private_bytes
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--work", type=Path, required=True, help="an existing folder")
     options = parser.parse_args()
@@ -84,7 +88,10 @@ def main() -> None:
         print(f"{augmented:,.0f}, or {augmented / plain:.2f} of that", flush=True)
         peaks = [training_bytes(folder) for folder in folders]
         growth = (peaks[1] - peaks[0]) / (SIZES[1] - SIZES[0])
-        print(f"training's private memory: {peaks[0] / 1e6:,.0f} and {peaks[1] / 1e6:,.0f} MB", end=", ")
+        print(
+            f"training's private memory: {peaks[0] / 1e6:,.0f} and {peaks[1] / 1e6:,.0f} MB",
+            end=", ",
+        )
         print(f"or {growth:.0f} bytes more a chunk")
 
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 __all__ = [
     "FATES",
+    "FRACTION_BITS",
     "SOURCE_CHECKSUM",
     "VERSION",
     "Annotator",
@@ -16,11 +17,13 @@ __all__ = [
     "parse_levels",
     "peek_bam",
     "read_keys",
+    "warp",
 ]
 
 VERSION: str
 SOURCE_CHECKSUM: str
 FATES: list[tuple[str, str, str]]
+FRACTION_BITS: int
 
 @final
 class Pod5Index:
@@ -58,3 +61,11 @@ def is_legacy_pod5(path: Path) -> bool: ...
 def parse_levels(text: str, path: Path) -> NDArray[np.float64]: ...
 def peek_bam(path: Path) -> tuple[str, str]: ...
 def read_keys(names: Sequence[str]) -> NDArray[np.uint64]: ...
+def warp(
+    values: NDArray[np.float32],
+    edits: NDArray[np.int64],
+    gains: NDArray[np.float32],
+    draws: NDArray[np.float32],
+    deviations: NDArray[np.float32],
+    channel_stride: int,
+) -> NDArray[np.float32]: ...

@@ -43,6 +43,12 @@ def test_neither_depth_nor_class_weights_bias_a_fraction():
     )
 
 
+def test_a_class_with_a_handful_of_rows_is_called_as_often_as_a_deep_one():
+    new, _ = true_logits([2000, 2000], seed=99, distance=1.3)
+    fits = [fit(*true_logits([1000, 3], seed, distance=1.3)) for seed in range(40)]
+    assert np.mean([apply(own, new).argmax(axis=1) for own in fits]) == pytest.approx(0.5, abs=0.05)
+
+
 def test_it_calibrates_to_a_given_prior():
     fitted = fit(*true_logits([5000, 5000], distance=1), prior={"a": 9, "b": 1, "unused": 5})
     assert fitted.prior == pytest.approx((0.9, 0.1))

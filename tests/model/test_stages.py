@@ -55,6 +55,11 @@ def test_few_reads_average_the_arms_that_are_not_clearly_worse(copy):
     assert chosen(copy) == ["good", "twin"]
 
 
+def test_a_handful_of_reads_rule_no_arm_out(copy, monkeypatch):
+    monkeypatch.setattr(selection, "READS_TO_RULE_OUT", 81)
+    assert chosen(copy) == list(ARMS)
+
+
 def test_enough_reads_pick_the_lowest_loss_and_a_control_follows(copy, monkeypatch):
     monkeypatch.setattr(selection, "READS_TO_PICK", 80)
     picked = chosen(copy)
@@ -93,6 +98,8 @@ def test_the_metrics_are_those_of_the_file_that_ships(run):
     assert metrics.confusion == tuple(
         map(tuple, pd.crosstab(scores.label, scores.p_b > 0.5).values)
     )
+    called = scores[scores.call == "b"]
+    assert metrics.by_class["b"].precision == pytest.approx((called.label == "b").mean())
     assert model.contract.test_metrics.auroc == metrics.auroc
     assert (run / "model.json").read_text() == model.contract.to_json()
 

@@ -9,6 +9,7 @@ from support import planted
 from support.commands import lamprey
 from support.stages import finish, stage_flags, task_of, train_trees
 
+from lamprey.corpus.columns import numbers
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.model.metrics import Metrics
@@ -99,6 +100,20 @@ def test_starting_from_an_earlier_arm(unmapped, fallen_back):
     assert differing and all(name.startswith("output.") for name in differing)
     with pytest.raises(LampreyError, match="its width is 8, not 16"):
         initial_network(task_of(corpus, width=16, start_from=fallen_back))
+
+
+def test_an_earlier_arm_that_learned_from_the_test_reads_is_refused(fallen_back):
+    table = (corpus := planted.planted()).table.to_arrow()
+    keys = np.roll(table["parent_key"].to_numpy(), 3)
+    table = table.set_column(table.column_names.index("parent_key"), "parent_key", numbers(keys))
+    resplit = TensorCorpus.from_chunks([(corpus.chunks.without_maps(), table)], corpus.manifest)
+    with pytest.raises(LampreyError, match="learned from reads that"):
+        initial_network(task_of(resplit, width=8, start_from=fallen_back))
+
+
+def test_a_flag_that_the_model_has_no_use_for_is_pointed_out(unmapped, tmp_path, caplog):
+    train_trees(unmapped, tmp_path / "trees", "--crop", 5, 5)
+    assert "trees has no use for --crop" in caplog.text and "--trees" not in caplog.text
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

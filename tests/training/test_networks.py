@@ -91,7 +91,14 @@ def test_standardisation_is_fitted_on_training_rows_only(corpus):
 
 def test_training_stops_early_and_keeps_the_best_epoch(tmp_path):
     corpus = planted.planted(200, shuffled=True)
-    task = task_of(corpus, model="feature_net", epochs=50, patience=3, learning_rate=0.02)
+    task = task_of(
+        corpus,
+        model="feature_net",
+        checkpoint_metric="log_loss",
+        epochs=50,
+        patience=3,
+        learning_rate=0.02,
+    )
     network, history = train_network(task, tmp_path / "checkpoint")
     assert len(history.epochs) == history.kept_epoch + 3 < 50
     inputs = {k: torch.from_numpy(v) for k, v in task.dataset().__getitems__(task.val_rows).items()}
@@ -170,7 +177,7 @@ def test_the_checkpoint_metric_chooses_the_epoch():
 def test_classes_are_evened_out_by_weights_or_by_sampling():
     corpus, classes = planted.planted(400, classes=4), {"one": ("a",), "rest": ("b", "c", "d")}
     weighted, sampled = (task_of(corpus, classes, balance=kind) for kind in ("weights", "sampling"))
-    assert weighted.class_weights() == pytest.approx([2, 2 / 3])
+    assert weighted.class_weights(weighted.train_rows) == pytest.approx([2, 2 / 3])
     assert sorted(batches.epoch_rows(weighted, 0)) == list(weighted.train_rows)
     drawn = batches.epoch_rows(sampled, 0)
     assert np.bincount(sampled.targets[drawn]).tolist() == [120, 120]

@@ -3,11 +3,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import planted
+from support import planted, simulated
 
+from lamprey.corpus.store import TensorCorpus
 from lamprey.settings.training import AugmentConfig
 from lamprey.settings.view import ViewSettings
-from lamprey.views import augment
+from lamprey.views.augment import Draft
 from lamprey.views.dataset import ChunkDataset
 from lamprey.views.encode import encode
 from lamprey.views.frame import cut_frame
@@ -87,19 +88,20 @@ def test_a_time_mask_always_hides_whole_bases_of_signal(corpus):
 def test_each_chunk_takes_its_own_parameter(corpus):
     view, plain = view_of(corpus), batch(corpus, rows=ROWS[:3])
 
-    def after(step, *parameters):
-        frame = cut_frame(corpus.chunks.take(ROWS[:3]), corpus.spec, view)
-        return encode(step(frame, *parameters), corpus.spec, view)
+    def after(step, parameters):
+        draft = Draft(cut_frame(corpus.chunks.take(ROWS[:3]), corpus.spec, view), corpus.spec, view)
+        step(draft, parameters)
+        return encode(draft.finished(), corpus.spec, view)
 
     factors = np.array([1, 2, 0.5])
     assert_array_equal(
-        after(augment.scale, factors)["signal"], plain["signal"] * factors[:, None, None]
+        after(Draft.scale, factors)["signal"], plain["signal"] * factors[:, None, None]
     )
-    shifted = after(augment.shift, np.array([0, 2, -1]))["features"]
+    shifted = after(Draft.shift, np.array([0, 2, -1]))["features"]
     assert_array_equal(shifted[0], plain["features"][0])
     assert_array_equal(shifted[1], np.pad(plain["features"][1], ((0, 0), (2, 0)))[:, :11])
     assert_array_equal(shifted[2], np.pad(plain["features"][2], ((0, 0), (0, 1)))[:, 1:])
-    stretched = after(augment.time_stretch, factors, corpus.spec)
+    stretched = after(Draft.time_stretch, factors)
     assert_array_equal(stretched["signal"][1, 0], np.repeat(plain["signal"][1, 0, 20:60], 2))
     assert_array_equal(stretched["signal"][2, 0], np.pad(plain["signal"][2, 0, ::2], 20))
     dwells = plain["features"][:, DWELL] * factors[:, None]
@@ -122,6 +124,24 @@ def test_feature_noise_ignores_rows_that_do_not_train(corpus):
     wild = planted.with_values(corpus, features=features)
     found = [batch(own, ["feature_noise"], rows=ROWS[:6])["features"] for own in (corpus, wild)]
     assert_array_equal(*found)
+
+
+def test_an_arm_without_signal_has_all_of_its_bases_masked_in_turn(corpus):
+    masked = ChunkDataset(corpus, AugmentConfig(time_mask=1), ["features"], seed=1).__getitems__(
+        ROWS
+    )
+    is_zero = masked["features"][:, LEVEL] == 0
+    assert (is_zero.sum(axis=1) == 1).all() and is_zero.any(axis=0).all()
+
+
+def test_the_residual_channel_stays_the_signal_less_the_expected_level():
+    corpus = TensorCorpus.open(simulated.prepared("ala_1", "--signal-residual"))
+    config, rows = AugmentConfig(jitter=0.3, scale=(0.5, 2)), ROWS[:20]
+    plain, changed = (
+        ChunkDataset(corpus, own).__getitems__(rows)["signal"] for own in (None, config)
+    )
+    assert np.abs(changed - plain).mean() > 0.2
+    assert_allclose(np.diff(changed, axis=1), np.diff(plain, axis=1), atol=1e-5)
 
 
 def golden_tensors(corpus):

@@ -25,3 +25,4 @@ pub mod spill;
 pub mod subset;
 pub mod text;
 pub mod triage;
+pub mod warp;

@@ -4,6 +4,7 @@
 mod annotator;
 mod extractor;
 mod files;
+mod warp;
 
 use lamprey_core::{error::Error, fate::FATES};
 use pyo3::{exceptions::PyValueError, import_exception, prelude::*};
@@ -32,11 +33,13 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("SOURCE_CHECKSUM", env!("SOURCE_CHECKSUM"))?;
     module.add("FATES", FATES.to_vec())?;
+    module.add("FRACTION_BITS", lamprey_core::warp::FRACTION_BITS)?;
     module.add_class::<annotator::Annotator>()?;
     module.add_class::<extractor::Extractor>()?;
     module.add_class::<files::Pod5Index>()?;
     module.add_function(wrap_pyfunction!(files::is_legacy_pod5, module)?)?;
     module.add_function(wrap_pyfunction!(files::parse_levels, module)?)?;
     module.add_function(wrap_pyfunction!(files::peek_bam, module)?)?;
+    module.add_function(wrap_pyfunction!(warp::warp, module)?)?;
     module.add_function(wrap_pyfunction!(files::read_keys, module)?)
 }

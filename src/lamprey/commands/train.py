@@ -1,5 +1,6 @@
 from pydantic import Field
 
+from lamprey.errors import LampreyError
 from lamprey.model.records import HISTORY_FILE
 from lamprey.settings.base import Settings, UserPath
 from lamprey.storage import refuse_overwrite, whole_folder
@@ -24,6 +25,8 @@ def run(options: Options) -> None:
     checkpoint = options.checkpoint or out.with_name(f"{out.name}.checkpoint")
     training = options.training
     refuse_overwrite([out, checkpoint], [training.corpus, training.arm.network.start_from])
+    if out in checkpoint.resolve().parents:
+        raise LampreyError(f"{checkpoint}: lies in the output folder, which is replaced; move it")
     task = training.task()
     with whole_folder(options.out, HISTORY_FILE) as folder:
         train_arm(task, Job(training.hardware, training.threads, checkpoint), folder)

@@ -15,6 +15,8 @@ from lamprey.progress import warn
 from lamprey.settings.calls import CalibrationSettings
 
 FEW_READS = 20
+# A rate of errors is known only from rows enough to show a few.
+ERRORS_TO_EXPECT = 3
 NEVER = 2.0
 
 
@@ -27,6 +29,12 @@ def calibrate_chosen(chosen: Chosen, settings: CalibrationSettings) -> Calibrati
         warnings.append(
             f"class {names[reads.argmin()]} has only {reads.min()} validation read(s), so "
             "probabilities, thresholds and called fractions are rough; train on more reads"
+        )
+    target = settings.target_fpr or 1 - (settings.target_precision or 0)
+    if reads.min() * target < ERRORS_TO_EXPECT and target < 1:
+        warnings.append(
+            f"{reads.min():,} validation read(s) of a class are too few to place thresholds for an "
+            f"error rate of {target:.2g}, so new reads may miss it; relax it, or add reads"
         )
     found = {"warnings": warn(warnings), "selection_digest": chosen.selection.digest}
     return fitted.model_copy(update=found)

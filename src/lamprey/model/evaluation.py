@@ -104,7 +104,10 @@ def _class_result(found: Predictions, weights: Array, own: int) -> ClassResult:
     _, stated, observed = scoring.binned(
         found.probabilities[:, own], found.targets == own, weights, bins
     )
+    is_own, called = found.targets == own, weights * (found.calls == own)
     return ClassResult(
+        precision=called[is_own].sum() / called.sum() if called.any() else None,
+        false_positive_rate=called[~is_own].sum() / weights[~is_own].sum(),
         chunks=np.count_nonzero(found.targets == own),
         auroc=ranking.areas(weights)[0],
         roc=_curve(np.r_[0, misses / misses[-1]], np.r_[0, recall]),

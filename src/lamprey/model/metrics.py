@@ -33,6 +33,9 @@ class ClassResult(Settings):
     precision_recall: Curve
     # Mean probability and observed share, by bin.
     reliability: Curve
+    # Of the calls that the shipped thresholds make; no precision where they make none.
+    precision: float | None = None
+    false_positive_rate: float = 0.0
 
 
 class Group(Settings):

@@ -91,9 +91,6 @@ class Model:
     def probabilities(self, chunks: Chunks) -> Array:
         return self.classifier.outputs(chunks)
 
-    def calls(self, probabilities: Array) -> Array:
-        return calls(probabilities, self.contract.thresholds)
-
 
 def read_contract(path: Path) -> Contract:
     return Model.open(path).contract

@@ -14,14 +14,15 @@ MOST_ROWS = 200_000
 def fit_scaling(logits: Array, targets: Array) -> tuple[float, Array]:
     """Scale and bias for classes of equal share. With two classes this is Platt's method.
 
-    As Platt did, it aims at (n + 1) / (n + 2) for a class of n rows, not at 1. That keeps the fit
-    finite where the classes are perfectly separated.
+    As Platt did, it aims at (n + 1) / (n + 2), not at 1, which keeps the fit finite where the
+    classes are perfectly separated. Here n is the smallest class's rows for every class, as each
+    class's own would favour the deeper ones.
     """
     classes = logits.shape[1]
     rows = thin_classes(targets, MOST_ROWS)
     logits, targets = logits[rows].astype(np.float64), targets[rows]
     logits -= logits.mean(axis=1, keepdims=True)
-    doubt = 1 / (np.bincount(targets)[targets, None] + 2)
+    doubt = 1 / (np.bincount(targets).min() + 2)
     aims = np.where(targets[:, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1))
     weights = prior_weights(targets, uniform(classes))[:, None]
 

@@ -50,6 +50,10 @@ def select(
     standings = [_standing(arm, targets, reads) for arm in arms]
     fewest = int(comparison.reads_by_class(rows).min())
     is_kept, reason = _same_arms(arms, like) if like else _keep(standings, fewest)
+    scales = [own.scale for own in standings]
+    if fewest < READS_TO_RULE_OUT:
+        # So few labels cannot say how far to trust an arm, so all get logits of one spread.
+        scales = [1 / max(_spread(arm.val_logits), 1e-3) for arm in arms]
     candidates = [
         Candidate(
             name=arm.name,
@@ -58,11 +62,15 @@ def select(
             model=arm.config.arm.model,
             val_auroc=standing.auroc,
             val_log_loss=standing.loss,
-            weight=kept * (standing.scale / sum(is_kept) if sum(is_kept) > 1 else 1),
+            weight=kept * (scale / sum(is_kept) if sum(is_kept) > 1 else 1),
         )
-        for arm, standing, kept in zip(arms, standings, is_kept, strict=True)
+        for arm, standing, scale, kept in zip(arms, standings, scales, is_kept, strict=True)
     ]
     return Selection(candidates=candidates, val_reads=reads.max() + 1, reason=reason)
+
+
+def _spread(logits: Array) -> float:
+    return float((logits - logits.mean(axis=1, keepdims=True)).std(axis=0).mean())
 
 
 def _standing(arm: TrainedArm, targets: Array, reads: Array) -> Standing:

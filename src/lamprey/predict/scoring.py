@@ -10,8 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from lamprey.arrays import Array
-from lamprey.errors import LampreyError
-from lamprey.model.comparisons import NO_CALL_NAME
 from lamprey.model.runtime import BATCH, Model
 from lamprey.predict.calls import (
     CALLS_FILE,
@@ -75,11 +73,6 @@ class Scorer:
 
     def _enrol(self, path: Path, model: Model) -> ModelCard:
         contract = model.contract
-        if NO_CALL_NAME in contract.classes:
-            raise LampreyError(
-                f"{path}: a class is named {NO_CALL_NAME}, which stands for a site below the "
-                "threshold; train it again under another name"
-            )
         sites = sites_for(path, contract, self._scoring.sites)
         recipe = Recipe(contract.spec, sites, contract.origin.ambiguities or {})
         if recipe not in self._recipes:

@@ -104,7 +104,7 @@ class NetworkSettings(Settings):
     focal_gamma: NonNegativeFloat = Field(2.0, description="The focal loss's exponent.")
     label_smoothing: float = Field(0.0, ge=0, lt=1, description="Share spread over all classes.")
     checkpoint_metric: Literal["log_loss", "auroc", "balanced_accuracy"] = Field(
-        "log_loss", description="The validation score that chooses the epoch to keep."
+        "auroc", description="The validation score that chooses the epoch to keep."
     )
     mixed_precision: bool = Field(True, description="Compute in 16 bits on CUDA.")
     start_from: UserPath | None = Field(
@@ -151,8 +151,10 @@ class Arm(Settings):
             *self.info.sections
         }
         unused = {key for name in others for key in type(getattr(self, name)).model_fields}
-        has_sequence = "sequence" in self.info.inputs
-        return unused if has_sequence else unused | {"seq_encoding", "encoding_fallback"}
+        of_input = {"signal": {"crop"}, "sequence": {"seq_encoding", "encoding_fallback"}}
+        return unused.union(
+            *(keys for kind, keys in of_input.items() if kind not in self.info.inputs)
+        )
 
 
 # The arms of a config that names none, as flat settings.

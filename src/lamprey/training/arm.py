@@ -15,6 +15,7 @@ from lamprey.model.records import (
 from lamprey.model.trained import TrainedArm
 from lamprey.model.verify import verify_arm
 from lamprey.progress import log
+from lamprey.training.seen_reads import seen_reads
 from lamprey.training.task import Job, Task, Trained
 
 
@@ -23,7 +24,9 @@ def train_arm(task: Task, job: Job, folder: Path) -> None:
     trained: Trained = import_module(f"lamprey.training.{task.config.arm.info.trainer}").fit(
         task, job
     )
-    (folder / SCORES_FILE).write_bytes(save({"val_logits": trained.val_logits}))
+    (folder / SCORES_FILE).write_bytes(
+        save({"val_logits": trained.val_logits, "seen_reads": seen_reads(task)})
+    )
     (folder / LOGITS_FILE).write_bytes(trained.graph.SerializeToString())
     if trained.weights:
         (folder / WEIGHTS_FILE).write_bytes(save(trained.weights))

@@ -68,6 +68,8 @@ class Loader:
                     batch_sampler=batches,  # type: ignore[arg-type]
                     collate_fn=_tensors,  # type: ignore[arg-type]
                     num_workers=self.workers,
+                    # A spawned rank would spawn its workers too, and each would import torch anew.
+                    multiprocessing_context="fork" if self.workers else None,
                     pin_memory=self.device.type == "cuda",
                 )
             )

@@ -32,6 +32,6 @@ def features_of(task: Task, rows: Array) -> Array:
 
 def row_weights(task: Task, rows: Array) -> Array:
     """They average 1 and, unless balance is off, even out the classes."""
-    counts = np.bincount(task.targets[rows])
-    evening = len(rows) / len(counts) / counts
-    return evening[task.targets[rows]] ** (task.config.arm.sampling.balance != "none")
+    return task.class_weights(rows)[task.targets[rows]] ** (
+        task.config.arm.sampling.balance != "none"
+    )

@@ -37,7 +37,9 @@ class Learner:
         is_half = self._is_mixed and not torch.cuda.is_bf16_supported(including_emulation=False)
         self._precision = torch.float16 if is_half else torch.bfloat16
         self._scaler = torch.GradScaler(rank.device.type, enabled=is_half)
-        weights = task.class_weights() ** (task.config.arm.sampling.balance == "weights")
+        weights = task.class_weights(task.train_rows) ** (
+            task.config.arm.sampling.balance == "weights"
+        )
         self._class_weights = torch.tensor(weights, dtype=torch.float32, device=rank.device)
 
     def seed_dropout(self, step: int) -> None:

@@ -30,7 +30,6 @@ def fit(task: Task, job: Job) -> Trained:
         network, history = train(task, job, first)
     # Stored logits come from the CPU, in full precision, as ONNX's do.
     network, loader = network.cpu().eval(), Loader(torch.device("cpu"), 0)
-    torch.set_num_threads(job.threads)
     return Trained(
         graph=network_graph(network, task),
         history=history,
@@ -41,7 +40,7 @@ def fit(task: Task, job: Job) -> Trained:
 
 def train(task: Task, job: Job, rank: Rank) -> tuple[Network, History]:
     """One rank's work. It ends with the weights of the best epoch."""
-    rank.claim_hardware()
+    rank.claim_hardware(task)
     return Loop(task, job, rank).run()
 
 
@@ -50,7 +49,6 @@ class Loop:
         self._task, self._job, self._rank = task, job, rank
         self._settings, self._steps = task.config.arm.network, steps_per_epoch(task)
         self._learner = Learner(task, rank)
-        self._dataset = task.dataset(task.config.arm.augment)
         self._position = Position(fingerprint=task.fingerprint(rank.count))
         self._best: Tensors = {}
         self._saved_at = time.monotonic()
@@ -88,7 +86,8 @@ class Loop:
         epoch = len(start.epochs)
         loss_sum = torch.tensor(start.loss_sum, dtype=torch.float64, device=rank.device)
         rows = epoch_batches(self._task, epoch, start.steps, rank.number, rank.count)
-        for done, batch in enumerate(rank.loader(self._dataset, rows), start.steps + 1):
+        dataset = self._task.dataset(self._task.config.arm.augment, epoch)
+        for done, batch in enumerate(rank.loader(dataset, rows), start.steps + 1):
             learner.seed_dropout(epoch * self._steps + done)
             loss = learner.forward(batch)
             learner.backward(loss)

@@ -56,9 +56,11 @@ class SampleBranch(nn.Module):
         pooling = [nn.AvgPool1d(pool, ceil_mode=True)] if pool > 1 else []
         self.stem, self.layers = stem, nn.Sequential(*layers, *pooling, nn.Flatten())
         self.size = layout.width * strided(steps, pool)
+        # Raw signal is quickly learned by heart, so it starts quiet and needs many steps to count.
+        self.gain = nn.Parameter(torch.tensor([0.1]))
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        return self.layers(self.stem(inputs))
+        return self.gain * self.layers(self.stem(inputs))
 
 
 class FeatureNet(Network):

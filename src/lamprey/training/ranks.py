@@ -18,9 +18,11 @@ import torch.distributed as dist
 from lamprey.arrays import Array
 from lamprey.errors import LampreyError
 from lamprey.settings.training import Hardware
-from lamprey.training.batches import Loader
+from lamprey.training.batches import Loader, batch_size
 from lamprey.training.task import Job, Task
 
+# With less of a batch each, threads spend their time waiting for each other.
+CHUNKS_PER_THREAD = 32
 PATIENCE = timedelta(minutes=10)
 
 
@@ -59,8 +61,9 @@ class Rank:
     def loader(self) -> Loader:
         return Loader(self.device, self.loader_workers)
 
-    def claim_hardware(self) -> None:
-        torch.set_num_threads(self.threads)
+    def claim_hardware(self, task: Task) -> None:
+        useful = batch_size(task) // self.count // CHUNKS_PER_THREAD
+        torch.set_num_threads(int(np.clip(useful, 1, self.threads)))
         if self.on_cuda:
             torch.cuda.set_device(self.device)
 
@@ -94,7 +97,7 @@ def other_ranks(work: Work, task: Task, job: Job, first: Rank) -> Iterator[None]
         try:
             for process in others:
                 process.start()
-            with _group(first, store):
+            with _group(task, first, store):
                 yield
             for process in others:
                 process.join()
@@ -105,19 +108,19 @@ def other_ranks(work: Work, task: Task, job: Job, first: Rank) -> Iterator[None]
 
 
 def _follow(work: Work, task: Task, job: Job, rank: Rank, store: Path) -> None:
-    with _group(rank, store), suppress(LampreyError):
+    with _group(task, rank, store), suppress(LampreyError):
         # The first rank meets the same error, and reports it.
         work(task, job, rank)
 
 
 @contextmanager
-def _group(rank: Rank, store: Path) -> Iterator[None]:
+def _group(task: Task, rank: Rank, store: Path) -> Iterator[None]:
     # All ranks share one node, so nothing needs to listen beyond it.
     for library in ("GLOO", "NCCL"):
         os.environ.setdefault(
             f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo"
         )
-    rank.claim_hardware()
+    rank.claim_hardware(task)
     backend = "nccl" if rank.on_cuda else "gloo"
     dist.init_process_group(backend, store.as_uri(), PATIENCE, rank.count, rank.number)
     try:

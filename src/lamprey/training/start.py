@@ -11,6 +11,7 @@ from lamprey.training.blocks import ScaleFeatures, ScaleSignal
 from lamprey.training.feature_scaling import FeatureScaling
 from lamprey.training.feature_table import capped_rows, features_of
 from lamprey.training.networks import Network, build_network, load_network
+from lamprey.training.seen_reads import require_unseen_test_reads
 from lamprey.training.task import Task
 from lamprey.views.dataset import MOMENT_ROWS
 
@@ -20,6 +21,7 @@ def initial_network(task: Task) -> Network:
     network = build_network(task.config)
     if earlier := task.config.arm.network.start_from:
         _take_weights(network, task.config, earlier)
+        require_unseen_test_reads(task, earlier)
         return network
     rows = capped_rows(task, MOMENT_ROWS)
     for layer in network.modules():
@@ -53,6 +55,7 @@ def _shaping(config: ArmConfig) -> dict[str, object]:
         "model": config.arm.model,
         "width": config.arm.network.width,
         "molecule": config.spec.molecule,
+        "normalisation": (config.spec.normalisation, config.spec.pa_shift, config.spec.pa_scale),
         "signal_residual": config.spec.signal_residual,
         "window": view.window,
         "feature_bases": view.feature_bases,

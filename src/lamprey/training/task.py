@@ -13,11 +13,12 @@ from lamprey.arrays import Array, rank_within, scramble, softmax
 from lamprey.corpus.split import TRAIN, VAL
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
-from lamprey.flags import POSITIONAL
+from lamprey.flags import POSITIONAL, flag
 from lamprey.model.comparisons import Classes, one_class_a_label
 from lamprey.model.records import WEIGHTS_FILE, ArmConfig, Epoch, History
 from lamprey.model.rows import ComparisonRows
 from lamprey.model.scoring import auroc, confusion, losses, prior_weights, uniform
+from lamprey.progress import log
 from lamprey.settings.base import Seed, Settings, Several, Threads, UserPath
 from lamprey.settings.training import Arm, AugmentConfig, Hardware, Sampling
 from lamprey.views.dataset import ChunkDataset
@@ -54,14 +55,14 @@ class Task:
         )
         return cls(corpus, config, comparison.targets, train_rows, comparison.rows(VAL))
 
-    def dataset(self, augment: AugmentConfig | None = None) -> ChunkDataset:
-        view, seed = self.config.view, self.config.seed
+    def dataset(self, augment: AugmentConfig | None = None, epoch: int = 0) -> ChunkDataset:
+        view, seed = self.config.view, self.config.seed + (epoch << 32)
         return ChunkDataset(self.corpus, augment, view, seed=seed, training_rows=self.train_rows)
 
-    def class_weights(self) -> Array:
-        """They even out the classes, and average 1 over the training rows."""
-        counts = np.array(self.config.training_chunks)
-        return counts.sum() / len(counts) / counts
+    def class_weights(self, rows: Array) -> Array:
+        """They even out the classes of these rows, over which they average 1."""
+        counts = np.bincount(self.targets[rows])
+        return len(rows) / len(counts) / counts
 
     def score_epoch(self, number: int, train_loss: float, val_logits: Array) -> Epoch:
         """Classes count equally, whatever their depth."""
@@ -96,6 +97,10 @@ class Training(Settings):
     threads: Threads = 0
 
     def task(self) -> Task:
+        sections = (section for _, section in self.arm if isinstance(section, Settings))
+        given = {key for section in sections for key in section.model_fields_set}
+        for key in sorted(given & self.arm.unused_keys()):
+            log.warning("%s has no use for %s, which is ignored", self.arm.model, flag(key))
         return Task.of(TensorCorpus.open(self.corpus), self.classes, self.arm, self.seed)
 
 

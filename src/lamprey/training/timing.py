@@ -29,7 +29,7 @@ class Stopwatch:
 
 def time_steps(task: Task, rank: Rank, steps: int) -> tuple[dict[str, float], int]:
     """The seconds that each phase took over these steps, and the chunks that they covered."""
-    rank.claim_hardware()
+    rank.claim_hardware(task)
     learner, settings = Learner(task, rank), task.config.arm.network
     rows = islice(_endless_batches(task), WARM_UP_STEPS + steps)
     watch, chunks = Stopwatch(rank), 0

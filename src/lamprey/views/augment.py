@@ -1,20 +1,16 @@
 """The six augmentations. Each takes one parameter a chunk and keeps all inputs in register."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from lamprey.arrays import Array, ragged_indices
-from lamprey.settings.chunks import UNKNOWN_BASE, ChunkSpec
+from lamprey.settings.chunks import CONTEXT, KMER_FLANK, UNKNOWN_BASE, ChunkSpec
 from lamprey.settings.training import AugmentConfig
 from lamprey.settings.view import View
-from lamprey.views.frame import KMER_POSITIONS, BaseMap, Frame, feature_positions
+from lamprey.views.frame import BaseMap, Frame
+from lamprey.views.warp import NOISE_STARTS, ONE, Warp
 
-# Time is stretched in fixed point, so that samples and map bounds round alike.
-STRETCH_BITS = 10
-NOISE_STARTS = 1 << 18
 SCALED_BY_TIME = ("dwell", "dwell_mean", "dwell_std")
 
 
@@ -26,154 +22,122 @@ class Augmenter:
     feature_sd: Array
 
     def __call__(self, frame: Frame, random: np.random.Generator) -> Frame:
-        """Uses the frame up. Zeroing comes last, so that no noise fills what it clears."""
         config, count = self.config, len(frame.features)
-        if config.shift or config.time_mask:
-            frame = with_some_map(frame, self.spec)
+        draft = Draft(frame, self.spec, self.view)
         if config.time_stretch != (1, 1):
-            frame = time_stretch(frame, random.uniform(*config.time_stretch, count), self.spec)
+            draft.time_stretch(random.uniform(*config.time_stretch, count))
         if config.scale != (1, 1):
-            frame = scale(frame, random.uniform(*config.scale, count))
+            draft.scale(random.uniform(*config.scale, count))
         if config.jitter:
-            frame = jitter(frame, config.jitter, random.integers(NOISE_STARTS, size=count))
+            draft.jitter(config.jitter, random.integers(NOISE_STARTS, size=count))
         if config.feature_noise:
             deviations = config.feature_noise * self.feature_sd
-            frame = feature_noise(frame, deviations, random.integers(NOISE_STARTS, size=count))
+            draft.feature_noise(deviations, random.integers(NOISE_STARTS, size=count))
         if config.time_mask:
             lengths = random.integers(1, config.time_mask + 1, count)
-            first, last = _visible_positions(frame, self.view)
+            first, last = draft.visible_positions()
             starts = first + (random.random(count) * np.maximum(last - first - lengths + 2, 1)) // 1
-            frame = time_mask(frame, starts.astype(np.int32), lengths, self.view)
+            draft.time_mask(starts.astype(np.int64), lengths)
         if config.shift:
-            frame = shift(frame, random.integers(-config.shift, config.shift + 1, count))
-        return frame
+            draft.shift(random.integers(-config.shift, config.shift + 1, count))
+        return draft.finished()
 
 
-def jitter(frame: Frame, deviation: float, starts: Array) -> Frame:
-    """Every signal channel gets the same noise, since the residual derives from the signal."""
+class Draft:
+    """Uses a frame up. Each augmentation applies at most once, in the order in which they stand.
+
+    Zeroing comes last, so that no noise fills what it clears.
+    """
+
+    def __init__(self, frame: Frame, spec: ChunkSpec, view: View) -> None:
+        self._frame, self._spec, self._view = frame, spec, view
+        self._kmer, self._width = frame.kmer, sum(view.window)
+        self._map = frame.map or _even_map(frame, spec, view)
+        self._features = Warp(frame.features, shares_noise=False)
+        # The residual channel derives from the signal, so it gets the same noise and gain.
+        signal = frame.features[:, :0] if frame.signal is None else frame.signal
+        self._signal = Warp(signal, shares_noise=True)
+
+    def time_stretch(self, factors: Array) -> None:
+        """Repeats or drops samples. Interpolating would smooth the noise, which is information."""
+        steps, focus = np.rint(ONE / factors).astype(np.int32), self._frame.focus
+        self._signal.step[:], self._signal.origin[:] = steps, focus * (ONE - steps)
+        exact = (ONE / steps).astype(np.float32)[:, None]
+        for row, name in enumerate(self._spec.channels):
+            channel = self._frame.features[:, row]
+            if name in SCALED_BY_TIME:
+                channel *= exact
+            elif name == "dwell_log":
+                channel += np.log(exact) * (channel > 0)
+        distances = np.ceil((self._map.bounds - focus[:, None]) * float(ONE) / steps[:, None])
+        self._map = self._map.with_bounds(focus[:, None] + distances.astype(np.int32), self._width)
+
+    def scale(self, factors: Array) -> None:
+        self._signal.gain[:] = factors - 1
+
+    def jitter(self, deviation: float, starts: Array) -> None:
+        self._signal.deviations[:], self._signal.noise_start[:] = deviation, starts
+
+    def feature_noise(self, deviations: Array, starts: Array) -> None:
+        self._features.deviations[:], self._features.noise_start[:] = deviations, starts
+
+    def time_mask(self, starts: Array, lengths: Array) -> None:
+        """Zeroes the bases from `starts`, which count from the site."""
+        base_map, signal, features = self._map, self._signal, self._features
+        features.blank[:] = starts + self._view.feature_bases[0]
+        features.blank_end[:] = features.blank + lengths
+        signal.blank[:], signal.blank_end[:] = map(base_map.bound_at, (starts, starts + lengths))
+        _fill(self._kmer, starts + KMER_FLANK, lengths, UNKNOWN_BASE)
+        _fill(base_map.context, starts + base_map.site + CONTEXT, lengths, UNKNOWN_BASE)
+        _fill(base_map.hidden, starts + base_map.site, lengths, True)
+
+    def shift(self, bases: Array) -> None:
+        """Moves everything toward 3'. The base at `-bases` comes to lie where the site lay."""
+        at, site = self._map.bound_at, np.zeros_like(bases)
+        samples = (at(site) + at(site + 1) - at(-bases) - at(1 - bases)) // 2
+        self._features.shift[:], self._signal.shift[:] = bases, samples
+        self._map = self._map.with_bounds(self._map.bounds + samples[:, None], self._width)
+        count, width = self._kmer.shape
+        padded = np.full((count, width + 2), UNKNOWN_BASE, np.uint8)
+        padded[:, 1:-1] = self._kmer
+        columns = np.clip(np.arange(1, width + 1) - bases[:, None], 0, width + 1)
+        self._kmer = padded.take(columns + (width + 2) * np.arange(count)[:, None])
+
+    def visible_positions(self) -> tuple[Array, Array]:
+        """The first and last base that each chunk shows, counted from the site."""
+        bounds, site = self._map.bounds, self._map.site
+        first = (bounds > bounds[:, :1]).argmax(axis=1) - 1
+        return first - site, bounds.argmax(axis=1) - 1 - site
+
+    def finished(self) -> Frame:
+        frame = self._frame
+        return replace(
+            frame,
+            signal=None if frame.signal is None else self._signal.applied(),
+            features=self._features.applied(),
+            kmer=self._kmer,
+            map=frame.map and self._map,
+        )
+
+
+def _even_map(frame: Frame, spec: ChunkSpec, view: View) -> BaseMap:
+    """For chunks without a map, bases of one dwell: the chunk's mean, where the features tell it."""
+    count, width = len(frame.features), sum(view.window)
+    dwell = np.full(count, max(width / frame.features.shape[2], 1))
+    before, after = view.feature_bases
     if frame.signal is not None:
-        noise = _noise(starts, frame.signal.shape[2])
-        noise *= deviation
-        np.add(frame.signal, noise[:, None], out=frame.signal)
-    return frame
+        if spec.window_bases:
+            dwell[:] = width / (sum(spec.window_bases) + 1)
+        elif "dwell" in spec.channels:
+            dwell = np.maximum(frame.features[:, spec.channels.index("dwell")].mean(axis=1), 2)
+        before = after = int(width / dwell.min()) + 1
+    bounds = frame.focus[:, None] + (np.arange(-before, after + 2) - 0.5) * dwell[:, None]
+    even = BaseMap.of_unknown_bases(bounds.astype(np.int32), np.full(count, before, np.int32))
+    return even.with_bounds(even.bounds, width)
 
 
-def feature_noise(frame: Frame, deviations: Array, starts: Array) -> Frame:
-    noise = _noise(starts, frame.features[0].size).reshape(frame.features.shape)
-    np.add(frame.features, noise * deviations[:, None], out=frame.features)
-    return frame
-
-
-def scale(frame: Frame, factors: Array) -> Frame:
-    """The residual channel gains what the signal gains, since expected levels stay."""
-    if frame.signal is not None:
-        gain = frame.signal[:, :1] * (factors.astype(np.float32) - 1)[:, None, None]
-        np.add(frame.signal, gain, out=frame.signal)
-    return frame
-
-
-def shift(frame: Frame, bases: Array) -> Frame:
-    """Moves everything toward 3'. The base at `-bases` comes to lie where the site lay."""
-    features, kmer = _moved(frame.features, bases, 0), _moved(frame.kmer, bases, UNKNOWN_BASE)
-    if frame.signal is None or frame.map is None:
-        return replace(frame, features=features, kmer=kmer)
-    bound_at, site = frame.map.bound_at, np.zeros_like(bases)
-    samples = (bound_at(site) + bound_at(site + 1) - bound_at(-bases) - bound_at(1 - bases)) // 2
-    moved = frame.map.with_bounds(frame.map.bounds + samples[:, None], frame.signal.shape[2])
-    base_map = replace(moved, site=moved.site - bases)
-    return Frame(_moved(frame.signal, samples, 0), features, kmer, frame.focus, base_map)
-
-
-def time_mask(frame: Frame, starts: Array, lengths: Array, view: View) -> Frame:
-    """Zeroes the bases from `starts`, which count from the site."""
-
-    def covers(positions: Array) -> Array:
-        return (positions >= starts[:, None]) & (positions < (starts + lengths)[:, None])
-
-    np.multiply(frame.features, ~covers(feature_positions(view))[:, None], out=frame.features)
-    frame.kmer[covers(KMER_POSITIONS)] = UNKNOWN_BASE
-    if frame.signal is not None and frame.map:
-        in_context = covers(frame.map.context_positions())
-        frame.map.context[in_context] = UNKNOWN_BASE
-        margin = (in_context.shape[1] - frame.map.hidden.shape[1]) // 2
-        np.logical_or(frame.map.hidden, in_context[:, margin:-margin], out=frame.map.hidden)
-        first = frame.map.bound_at(starts)
-        counts = frame.map.bound_at(starts + lengths) - first
-        frame.signal[np.repeat(np.arange(len(first)), counts), :, ragged_indices(first, counts)] = 0
-    return frame
-
-
-def time_stretch(frame: Frame, factors: Array, spec: ChunkSpec) -> Frame:
-    """Repeats or drops samples. Interpolating would smooth the noise, which carries information."""
-    steps = np.maximum(np.rint((1 << STRETCH_BITS) / factors), 1).astype(np.int32)[:, None]
-    exact = ((1 << STRETCH_BITS) / steps).astype(np.float32)
-    for row, name in enumerate(spec.channels):
-        channel = frame.features[:, row]
-        if name in SCALED_BY_TIME:
-            channel *= exact
-        elif name == "dwell_log":
-            channel += np.log(exact) * (channel > 0)
-    if frame.signal is None:
-        return frame
-    focus, width = frame.focus[:, None], frame.signal.shape[2]
-    base_map = frame.map and frame.map.with_bounds(
-        focus - ((focus - frame.map.bounds) << STRETCH_BITS) // steps, width
-    )
-    return replace(frame, signal=_resampled(frame.signal, focus, steps), map=base_map)
-
-
-def with_some_map(frame: Frame, spec: ChunkSpec) -> Frame:
-    """Gives a chunk without a map bases of equal dwell: its mean, where the features tell it."""
-    if frame.signal is None or frame.map:
-        return frame
-    count, _, width = frame.signal.shape
-    dwell = np.full(count, width / frame.features.shape[2])
-    if "dwell" in spec.channels:
-        dwell = np.maximum(frame.features[:, spec.channels.index("dwell")].mean(axis=1), 2)
-    reach = int(width / dwell.min()) + 1
-    bounds = frame.focus[:, None] + (np.arange(-reach, reach + 2) - 0.5) * dwell[:, None]
-    even = BaseMap.of_unknown_bases(bounds.astype(np.int32), np.full(count, reach, np.int32))
-    return replace(frame, map=even.with_bounds(even.bounds, width))
-
-
-def _visible_positions(frame: Frame, view: View) -> tuple[Array, Array]:
-    """The first and last base that each chunk shows, counted from the site."""
-    if frame.map is None:
-        return np.array(-view.feature_bases[0]), np.array(view.feature_bases[1])
-    bounds, site = frame.map.bounds, frame.map.site
-    first = (bounds > bounds[:, :1]).argmax(axis=1) - 1
-    return first - site, bounds.argmax(axis=1) - 1 - site
-
-
-def _moved(values: Array, steps: Array, fill: int) -> Array:
-    """Each row moved along the last axis by its own number of steps."""
-    width, margin = values.shape[-1], int(np.abs(steps).max())
-    padded = np.full((*values.shape[:-1], width + 2 * margin), fill, values.dtype)
-    padded[..., margin : margin + width] = values
-    windows = sliding_window_view(padded, width, axis=-1)
-    return np.ascontiguousarray(windows[np.arange(len(steps)), ..., margin - steps, :])
-
-
-def _resampled(signal: Array, focus: Array, steps: Array) -> Array:
-    count, channels, width = signal.shape
-    # A zero at each end of each row stands for all that lies outside the window.
-    padded = np.zeros((channels, count, width + 2), np.float32)
-    padded[:, :, 1:-1] = signal.swapaxes(0, 1)
-    sources = np.arange(width, dtype=np.int32) * steps
-    sources += ((focus + 1) << STRETCH_BITS) - focus * steps
-    sources >>= STRETCH_BITS
-    np.clip(sources, 0, width + 1, out=sources)
-    sources += np.arange(count, dtype=np.int32)[:, None] * (width + 2)
-    taken = [layer.ravel().take(sources, mode="wrap") for layer in padded]
-    return np.stack(taken, axis=1)
-
-
-def _noise(starts: Array, length: int) -> Array:
-    """Rows of N(0, 1). Reading them from one long draw is many times faster than drawing anew."""
-    return _noise_windows(length)[starts]
-
-
-@cache
-def _noise_windows(length: int) -> Array:
-    draws = np.random.default_rng(length).standard_normal(NOISE_STARTS + length, np.float32)
-    return sliding_window_view(draws, length)
+def _fill(rows: Array, starts: Array, lengths: Array, value: int) -> None:
+    """Sets a span of each row, as far as it lies within the row."""
+    count, width = rows.shape
+    first, end = np.clip(starts, 0, width), np.clip(starts + lengths, 0, width)
+    rows.put(ragged_indices(first + width * np.arange(count), end - first), value)
