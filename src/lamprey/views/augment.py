@@ -121,7 +121,7 @@ class Draft:
 
 
 def _even_map(frame: Frame, spec: ChunkSpec, view: View) -> BaseMap:
-    """For chunks without a map, bases of one dwell: the chunk's mean, where the features tell it."""
+    """For chunks without a map, bases of one dwell: their mean, where the features tell it."""
     count, width = len(frame.features), sum(view.window)
     dwell = np.full(count, max(width / frame.features.shape[2], 1))
     before, after = view.feature_bases
