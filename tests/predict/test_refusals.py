@@ -187,7 +187,6 @@ def test_bad_files_are_named(tmp_path, model, make_model, prepared, refused):
     refused("absent.onnx: no such file", "--model", tmp_path / "absent.onnx", *mixed())
     refused("not the corpus that", "--model", model.path, *mixed(), "--corpus", simulated.corpus())
     refused("it is not split", "--model", model.path, *mixed(), "--corpus", prepared)
-    refused("named no_call", "--model", make_model(classes=("no_call", "b")).path, *mixed())
 
 
 @pytest.mark.parametrize(

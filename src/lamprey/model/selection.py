@@ -20,7 +20,9 @@ from lamprey.model.trained import TrainedArm
 # Validation reads of the smallest class: enough to pick one arm, and to rule any out.
 READS_TO_PICK = 1000
 READS_TO_RULE_OUT = 10
+# Clearly worse is beyond chance, and beyond the share of the loss that averaging makes up for.
 STANDARD_ERRORS = 2
+TOLERATED_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,8 @@ class Standing:
 
     def is_clearly_worse_than(self, other: "Standing") -> bool:
         gaps = self.loss_by_read - other.loss_by_read
-        return bool(gaps.sum() > STANDARD_ERRORS * gaps.std() * np.sqrt(len(gaps)))
+        chance = STANDARD_ERRORS * gaps.std() * np.sqrt(len(gaps))
+        return bool(gaps.sum() > max(chance, TOLERATED_SHARE * other.loss))
 
 
 def select(
