@@ -21,7 +21,7 @@ from lamprey.model.records import Selection
 from lamprey.model.rows import ComparisonRows
 from lamprey.model.runtime import Model
 
-ARMS = {"good": (), "twin": ("--seed", 2), "blind": ("--use-channels", "dwell")}
+ARMS = {"good": (), "twin": ("--trees", 21), "blind": ("--use-channels", "dwell")}
 
 
 @pytest.fixture(scope="module")
