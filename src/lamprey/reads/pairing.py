@@ -95,7 +95,7 @@ class Profiles:
                 "give the POD5 that was basecalled, and check the molecule"
             )
         elif table and fit < POOR_TABLE_SHARE * own:
-            is_diverse = np.count_nonzero(np.bincount(self.usable(5, 2)[1])) >= DIVERSE_KMERS
+            is_diverse = len(np.unique(self.usable(5, 2)[1])) >= DIVERSE_KMERS
             is_clear = fit < WRONG_TABLE_SHARE * own or (is_published and is_diverse)
             problem = (
                 f"the level table does not fit these reads (r = {fit:.2f}, against {own:.2f} for "
