@@ -3,6 +3,9 @@
 
 sites: {motif: CG, offset: 0}
 
+# On DNA, refining the base boundaries against the level table makes 5mC much easier to see.
+chunks: {refine: true}
+
 comparisons:
   cpg: [canonical, 5mC]
 

@@ -1,5 +1,6 @@
 """Each job's flags, read back by its own command's parser, and its resources."""
 
+import os
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,7 +14,8 @@ from lamprey.pipeline.closing import Failure, failure_message
 from lamprey.pipeline.config import Cluster
 from lamprey.pipeline.jobs import Jobs
 from lamprey.pipeline.plan import make_plan
-from lamprey.pipeline.sources import pod5_listing
+from lamprey.pipeline.sheet import Sample
+from lamprey.pipeline.sources import reads_digest
 from lamprey.settings.training import Arm
 
 CONFIG = """
@@ -85,11 +87,17 @@ def test_merge_gets_the_pins_and_the_seed(options_of):
 
 def test_a_named_encoding_reaches_train_as_named(options_of):
     options, files = options_of("train", "corpus", "--out=x", comparison="one", arm="net")
-    assert (options.arm.view.seq_encoding, options.arm.view.encoding_fallback) == (
+    assert (
+        options.training.arm.view.seq_encoding,
+        options.training.arm.view.encoding_fallback,
+    ) == (
         "signal_kmer",
         False,
     )
-    assert (options.classes, options.arm.augment.jitter) == ({"-1": ("-1",), "wt": ("wt",)}, 0.1)
+    assert (options.training.classes, options.training.arm.augment.jitter) == (
+        {"-1": ("-1",), "wt": ("wt",)},
+        0.1,
+    )
     assert files == {"dwell.tsv"}
 
 
@@ -115,14 +123,16 @@ def test_prediction_runs_all_models_and_marks_training_reads(options_of):
     assert gather.bam == (Path("big.bam"),)
 
 
-def test_a_pod5_added_deep_in_a_folder_is_seen_and_another_file_is_not(tmp_path):
+def test_a_pod5_deep_in_a_folder_and_a_replaced_bam_are_seen_but_no_other_file(tmp_path):
+    sample = Sample("wt", "wt", pod5=(tmp_path,), bam=(tmp_path / "wt.bam",))
     (tmp_path / "pass").mkdir()
-    (tmp_path / "pass" / "0.pod5").write_text("a")
-    before = pod5_listing((tmp_path,))
-    (tmp_path / "notes.md").write_text("a")
-    assert pod5_listing((tmp_path,)) == before
-    (tmp_path / "pass" / "1.pod5").write_text("a")
-    assert pod5_listing((tmp_path,)) != before
+    digests = []
+    for name in ("wt.bam", "notes.md", "pass/0.pod5", "pass/1.pod5", "wt.bam"):
+        with (tmp_path / name).open("a") as file:
+            file.write("a")
+        os.utime(tmp_path / name, (0, 0))
+        digests.append(reads_digest(sample))
+    assert digests[0] == digests[1] and len(set(digests)) == 4
 
 
 def test_requests_grow_with_size_and_attempt_up_to_the_limits():

@@ -10,7 +10,7 @@ from pathlib import Path
 from lamprey.pipeline import resources as costs
 from lamprey.pipeline.jobs import Jobs
 from lamprey.pipeline.layout import Layout
-from lamprey.pipeline.sources import missing_files, pod5_files, pod5_listing
+from lamprey.pipeline.sources import missing_files, pod5_files, reads_digest, simulated_files
 
 out = Layout(plan.config.outdir)
 jobs = Jobs(plan)
@@ -19,7 +19,7 @@ prediction_files = [path for paths in jobs.prediction_outputs().values() for pat
 
 missing = set(missing_files(plan))
 pod5_inputs = {path for sample in plan.samples for path in sample.pod5}
-cached_listing = cache(pod5_listing)
+cached_digest = cache(lambda sample: reads_digest(sample, simulated_files(plan)))
 
 
 def one_of(names):
@@ -53,7 +53,7 @@ def named_files(call):
     """The files in a job's flags. A dry run goes on without those that are not there yet."""
 
     def declared(path):
-        # A folder's time changes with any file in it; `listing` watches its POD5s instead.
+        # A folder's time changes with any file in it; `digest` watches its POD5s instead.
         return ancient(str(path)) if path in pod5_inputs and path.is_dir() else str(path)
 
     return lambda wildcards: [
@@ -61,8 +61,8 @@ def named_files(call):
     ]
 
 
-def listing(wildcards):
-    return cached_listing(jobs.samples[wildcards.sample].pod5)
+def digest(wildcards):
+    return cached_digest(jobs.samples[wildcards.sample])
 
 
 def sample_ready(wildcards):

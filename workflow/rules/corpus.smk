@@ -49,7 +49,7 @@ if plan.config.filter.write_pod5:
             **request("bam_filter", shard_gb),
         params:
             flags=flags(jobs.bam_filter),
-            pod5=listing,
+            reads=digest,
             version=1,
         shell:
             "lamprey bam-filter {params.flags:q} --threads {threads} --out {output:q} &> {log:q}"
@@ -71,7 +71,7 @@ rule prepare:
         **request("prepare", shard_gb),
     params:
         flags=flags(jobs.prepare),
-        pod5=listing,
+        reads=digest,
         version=1,
     shell:
         "lamprey prepare {params.flags:q} --threads {threads} --out {output:q} &> {log:q}"

@@ -16,7 +16,7 @@ rule predict:
         **request("predict", shard_gb),
     params:
         flags=flags(jobs.predict),
-        pod5=listing,
+        reads=digest,
         version=1,
     shell:
         "lamprey predict {params.flags:q} --threads {threads}"

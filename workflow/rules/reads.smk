@@ -1,7 +1,5 @@
 # A sample's files: simulated for the demo, checked, and dealt to shards.
 
-from lamprey.pipeline.sources import simulated_files
-
 if plan.config.simulate:
 
     rule simulate:
@@ -33,7 +31,7 @@ rule check:
     localrule: True
     params:
         flags=flags(jobs.check),
-        pod5=listing,
+        reads=digest,
         version=1,
     shell:
         "lamprey check {params.flags:q} --threads {threads} --out {output:q} &> {log:q}"
@@ -54,7 +52,7 @@ rule shard:
         **request("shard", lambda wildcards, input: sample_gb(wildcards.sample)),
     params:
         flags=flags(jobs.shard),
-        pod5=listing,
+        reads=digest,
         version=1,
     shell:
         "lamprey shard {params.flags:q} --threads {threads} &> {log:q}"

@@ -39,6 +39,7 @@ onsuccess:
 onerror:
     failures = [
         Failure(job.name, tuple(job.wildcards), Path(job.log[0]) if job.log else None)
-        for job in workflow.scheduler.failed
+        for failed in workflow.scheduler.failed
+        for job in (failed.jobs if failed.is_group() else [failed])
     ]
     say_last(failure_message(failures))

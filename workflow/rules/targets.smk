@@ -45,4 +45,4 @@ for stage in stages:
         name:
             f"all_{stage}"
         input:
-            results_through(stage),
+            lambda wildcards, last=stage: results_through(last),

@@ -37,6 +37,11 @@ class Call:
             self.flags += flag_words(key, value) if value or value is False else []
         self.files = list(dict.fromkeys(paths_in([*sections, *values.values()])))
 
+    def __add__(self, other: "Call") -> "Call":
+        joint = Call()
+        joint.flags, joint.files = self.flags + other.flags, self.files + other.files
+        return joint
+
 
 def part(settings: Settings, kind: type[Part]) -> Part:
     """The settings of a base class."""
@@ -51,6 +56,9 @@ class Jobs:
         self.arms: dict[str, Arm] = {folder_name(name): arm for name, arm in plan.arms.items()}
         self.labelled = [folder_name(sample.name) for sample in plan.labelled]
         self.predicted = [folder_name(name) for name in plan.predicted]
+        # Made once, as there may be thousands of training jobs.
+        self._arm_calls = {name: Call(arm) for name, arm in self.arms.items()}
+        self._seed = str(plan.config.seed)
         self._filter = part(plan.config.filter, Filter)
 
     def shards(self, sample: str) -> list[str]:
@@ -114,10 +122,10 @@ class Jobs:
         return self._prepare(job, self._config.control_sites, self._reads(job))
 
     def merge(self, _: Wildcards) -> Call:
-        return Call(self._config.split, self.plan.pins, seed=str(self._config.seed))
+        return Call(self._config.split, self.plan.pins, seed=self._seed)
 
     def train(self, job: Wildcards) -> Call:
-        return Call(self.arms[job.arm], classes=self._classes(job), seed=str(self._config.seed))
+        return self._arm_calls[job.arm] + Call(classes=self._classes(job), seed=self._seed)
 
     def calibrate(self, job: Wildcards) -> Call:
         settings, classes = self._config.calibration, self._classes(job)
@@ -125,7 +133,7 @@ class Jobs:
         return Call(settings.model_copy(update={"prior": prior}))
 
     def evaluate(self, job: Wildcards) -> Call:
-        return Call(name=self.comparisons[job.comparison], seed=str(self._config.seed))
+        return Call(name=self.comparisons[job.comparison], seed=self._seed)
 
     def export(self, job: Wildcards) -> Call:
         tagging, classes = self._config.tagging, self._classes(job)
@@ -152,6 +160,7 @@ class Jobs:
             part(predict, Calling),
             corpus=Path(self._out.corpus) if self.plan.trains else None,
             bam=self.samples[job.sample].bam if predict.write_bam else None,
+            skip_bad_files=self._config.reading.skip_bad_files or None,
             **{
                 f"out_{kind}": [path.format(sample=job.sample) for path in paths]
                 for kind, paths in self.prediction_outputs().items()

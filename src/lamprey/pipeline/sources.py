@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import fields
 from pathlib import Path
 
@@ -61,8 +61,13 @@ def pod5_files(paths: Iterable[Path]) -> list[Path]:
         return []
 
 
-def pod5_listing(paths: tuple[Path, ...]) -> str:
-    """A digest of the POD5s in folders and lists, which Snakemake would not see change."""
-    listed = [(str(file), file.stat()) for file in pod5_files(paths) if file not in paths]
-    facts = [(name, stat.st_size, int(stat.st_mtime)) for name, stat in listed]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16] if facts else ""
+def reads_digest(sample: Sample, simulated: Container[Path] = ()) -> str:
+    """Changes with a sample's files in the ways that Snakemake would miss.
+
+    It would miss a POD5 in a folder or a list, and a file that was replaced by an older one.
+    """
+    named = (*sample.pod5, *sample.bam, *sample.moves_bam)
+    sizes = [path.stat().st_size for path in named if path.is_file() and path not in simulated]
+    listed = [(str(file), file.stat()) for file in pod5_files(sample.pod5) if file not in named]
+    facts = sizes, [(name, stat.st_size, int(stat.st_mtime)) for name, stat in listed]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
