@@ -52,7 +52,6 @@ def _graph(model: KernelRidge, scaling: FeatureScaling, task: Task) -> onnx.Mode
         "stored": 2 * gamma * stored.T,
         "stored_norms": -gamma * (stored**2).sum(axis=1),
         "gammas": np.full((stored.shape[1], 1), gamma),
-        "coefficients": model.dual_coef_,
     }
     steps = [
         ("Sub", ["features", "centre"], "centred"),
@@ -65,10 +64,16 @@ def _graph(model: KernelRidge, scaling: FeatureScaling, task: Task) -> onnx.Mode
         ("Gemm", ["points", "stored", "stored_norms"], "products"),
         ("Sub", ["products", "norms"], "exponents"),
         ("Exp", ["exponents"], "similarities"),
-        ("MatMul", ["similarities", "coefficients"], LOGITS),
     ]
     nodes = [helper.make_node(kind, inputs, [output]) for kind, inputs, output in steps]
+    # The classes' coefficients nearly cancel, so their sum needs 64 bits.
+    nodes += [
+        helper.make_node("Cast", ["similarities"], ["wide"], to=onnx.TensorProto.DOUBLE),
+        helper.make_node("MatMul", ["wide", "coefficients"], ["sums"]),
+        helper.make_node("Cast", ["sums"], [LOGITS], to=onnx.TensorProto.FLOAT),
+    ]
     values = [
         numpy_helper.from_array(own.astype(np.float32), name) for name, own in constants.items()
     ]
+    values.append(numpy_helper.from_array(model.dual_coef_, "coefficients"))
     return features_model(nodes, values, task.config)
