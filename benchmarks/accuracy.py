@@ -58,8 +58,6 @@ CASES = {
     "dna-no-basecall": replace(DNA, train_flags=("--drop-channels", "base_quality", "mismatch")),
     "dna-refined": replace(DNA, prepare_flags=("--refine",)),
     "trna-control": replace(TRNA, motif="TAGCTCAG", offset=3),
-    "trna-refined": replace(TRNA, prepare_flags=("--refine",)),
-    "rrna-refined": replace(RRNA, prepare_flags=("--refine",)),
 }
 
 

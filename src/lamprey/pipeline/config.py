@@ -21,7 +21,7 @@ from lamprey.settings.simulation import Simulation
 from lamprey.settings.split import SplitSettings
 from lamprey.settings.training import (
     Arm,
-    AugmentConfig,
+    ArmAugment,
     KernelSettings,
     NetworkSettings,
     Sampling,
@@ -49,9 +49,7 @@ class ChunkStorage(ChunkSettings):
     maps: bool = Field(True, description="Store base-to-signal maps, which signal_kmer needs.")
 
 
-class Training(
-    KernelSettings, TreeSettings, AugmentConfig, NetworkSettings, Sampling, ViewSettings
-):
+class Training(KernelSettings, TreeSettings, ArmAugment, NetworkSettings, Sampling, ViewSettings):
     """The settings of `Arm`, without its sections."""
 
 

@@ -1,7 +1,7 @@
 """How an arm is trained."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -73,6 +73,17 @@ class AugmentConfig(Settings):
         return self
 
 
+def _with_default(key: str, default: object) -> Any:
+    return Field(default, description=AugmentConfig.model_fields[key].description)
+
+
+class ArmAugment(AugmentConfig):
+    """By default an arm uses the two that keep a network from learning raw signal by heart."""
+
+    jitter: NonNegativeFloat = _with_default("jitter", 0.1)
+    time_stretch: tuple[Factor, Factor] = _with_default("time_stretch", (0.8, 1.25))
+
+
 class Sampling(Settings):
     max_chunks_per_read: PositiveInt | None = Field(
         None, description="Most training chunks taken from one read."
@@ -137,7 +148,7 @@ class Arm(Settings):
     view: ViewSettings = ViewSettings()
     sampling: Sampling = Sampling()
     network: NetworkSettings = NetworkSettings()
-    augment: AugmentConfig = AugmentConfig()
+    augment: ArmAugment = ArmAugment()
     boosting: TreeSettings = TreeSettings()
     kernel: KernelSettings = KernelSettings()
 
