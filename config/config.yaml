@@ -6,7 +6,7 @@ outdir: ../results
 reference: ../demo/reference.fa
 
 # The first rule writes the POD5 and BAM files that the sample sheet names.
-simulate: {reads: 600, out: ../demo}
+simulate: {reads: 500, out: ../demo}
 
 # The amino acid sits on the A of CCA; the offset counts from 0 within the motif.
 sites: {motif: CCAGGC, offset: 2}

@@ -16,7 +16,8 @@ from lamprey.pipeline.jobs import Jobs
 from lamprey.pipeline.plan import make_plan
 from lamprey.pipeline.sheet import Sample
 from lamprey.pipeline.sources import reads_digest
-from lamprey.settings.training import Arm
+from lamprey.settings.training import Arm, NetworkSettings
+from support.workflow import ROOT
 
 CONFIG = """
 samples: samples.csv
@@ -133,6 +134,23 @@ def test_a_pod5_deep_in_a_folder_and_a_replaced_bam_are_seen_but_no_other_file(t
         os.utime(tmp_path / name, (0, 0))
         digests.append(reads_digest(sample))
     assert digests[0] == digests[1] and len(set(digests)) == 4
+
+
+@pytest.mark.parametrize(
+    ("row", "stage", "size_gb", "passes"),
+    [
+        *((name, name, 100, 1) for name in ("levels", "shard", "bam_filter", "prepare", "predict")),
+        *((name, name, 15, 1) for name in ("merge", "evaluate", "export")),
+        ("train, cnn, one epoch", "network", 15, NetworkSettings().epochs),
+        ("gather", "gather", 7.6, 1),
+    ],
+)
+def test_a_first_attempt_asks_for_well_over_what_the_sizing_table_gives(row, stage, size_gb, passes):
+    (line,) = re.findall(rf"^\| {row} \|.*", (ROOT / "docs/cluster.md").read_text(), re.M)
+    minutes, gigabytes = map(float, line.split("|")[-3:-1])
+    job = resources.COSTS[stage], size_gb, 1, Cluster()
+    assert resources.memory_mb(*job) > 1.5 * 1000 * gigabytes
+    assert resources.minutes(*job) > 1.5 * passes * minutes
 
 
 def test_requests_grow_with_size_and_attempt_up_to_the_limits():

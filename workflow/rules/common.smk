@@ -78,6 +78,10 @@ def sample_gb(name):
     return costs.gigabytes([*pod5_files(sample.pod5), *sample.bam, *sample.moves_bam])
 
 
+def whole_gb(wildcards, input):
+    return sample_gb(wildcards.sample)
+
+
 def shard_gb(wildcards, input):
     return sample_gb(wildcards.sample) / len(jobs.shards(wildcards.sample))
 
@@ -86,10 +90,14 @@ def input_gb(wildcards, input):
     return costs.gigabytes(map(Path, input))
 
 
-def request(stage, size=input_gb):
-    """Memory, run time and site settings. `stage` is a key of the costs, or a function for one."""
+def request(stage, size=input_gb, work=None):
+    """Memory by `size`, run time by `work` or else by `size`, and the site settings.
 
-    def sized(amount):
+    `stage` is a key of the costs, or a function for one. A shard does a share of the work, but it
+    holds the index of the whole sample.
+    """
+
+    def sized(amount, size):
         def resource(wildcards, input, attempt):
             cost = costs.COSTS[stage(wildcards) if callable(stage) else stage]
             return amount(cost, size(wildcards, input), attempt, cluster)
@@ -98,4 +106,5 @@ def request(stage, size=input_gb):
 
     site = {"slurm_account": cluster.account, "slurm_partition": cluster.partition}
     site = {key: value for key, value in site.items() if value}
-    return {"mem_mb": sized(costs.memory_mb), "runtime": sized(costs.minutes), **site}
+    memory, runtime = sized(costs.memory_mb, size), sized(costs.minutes, work or size)
+    return {"mem_mb": memory, "runtime": runtime, **site}

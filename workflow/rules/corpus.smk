@@ -46,7 +46,7 @@ if plan.config.filter.write_pod5:
             out.benchmark("bam_filter/{sample}/{shard}")
         threads: plan.config.threads
         resources:
-            **request("bam_filter", shard_gb),
+            **request("bam_filter", whole_gb, shard_gb),
         params:
             flags=flags(jobs.bam_filter),
             reads=digest,
@@ -68,7 +68,7 @@ rule prepare:
         out.benchmark("prepare/{sample}/{shard}")
     threads: plan.config.threads
     resources:
-        **request("prepare", shard_gb),
+        **request("prepare", whole_gb, shard_gb),
     params:
         flags=flags(jobs.prepare),
         reads=digest,

@@ -2,7 +2,7 @@
 
 
 def arm_kind(wildcards):
-    return "network" if jobs.arms[wildcards.arm].info.network else "trees"
+    return "network" if jobs.arms[wildcards.arm].info.network else "features"
 
 
 def arm_gpus(wildcards):

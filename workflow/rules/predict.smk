@@ -1,6 +1,10 @@
 # Calls each predicted sample with all the models, in one pass over its reads.
 
 
+def scored_gb(wildcards, input):
+    return shard_gb(wildcards, input) * len(plan.callers)
+
+
 rule predict:
     input:
         named_files(jobs.predict),
@@ -13,7 +17,7 @@ rule predict:
         out.benchmark("predict/{sample}/{shard}")
     threads: plan.config.threads
     resources:
-        **request("predict", shard_gb),
+        **request("predict", whole_gb, scored_gb),
     params:
         flags=flags(jobs.predict),
         reads=digest,

@@ -49,7 +49,7 @@ rule shard:
         out.benchmark("shard/{sample}")
     threads: plan.config.threads
     resources:
-        **request("shard", lambda wildcards, input: sample_gb(wildcards.sample)),
+        **request("shard", whole_gb),
     params:
         flags=flags(jobs.shard),
         reads=digest,

@@ -19,18 +19,19 @@ class Cost:
     minutes_per_gb: float
 
 
-# Reading stages are sized by POD5 and BAM, merge and what follows by the corpus, gather by its BAM.
+# Stages that read signal are sized by POD5 and BAM, merge and those after it by the corpus, and
+# gather by its calls and BAM. A network's memory lets the corpus stay in the page cache.
 COSTS = {
-    "levels": Cost(2000, 10, 20, 0.1),
-    "shard": Cost(1000, 10, 10, 0.5),
-    "bam_filter": Cost(1000, 10, 10, 0.5),
-    "prepare": Cost(1500, 10, 10, 1),
-    "merge": Cost(1500, 200, 10, 2),
-    "trees": Cost(3000, 200, 30, 5),
-    "network": Cost(3000, 1200, 30, 600),
-    "evaluate": Cost(2000, 400, 15, 10),
-    "export": Cost(2500, 100, 10, 1),
-    "predict": Cost(1500, 10, 10, 2),
+    "levels": Cost(1500, 20, 15, 0.1),
+    "shard": Cost(1000, 20, 10, 0.3),
+    "bam_filter": Cost(1000, 20, 10, 0.3),
+    "prepare": Cost(1000, 25, 10, 0.5),
+    "merge": Cost(1000, 350, 10, 2),
+    "features": Cost(3000, 400, 30, 4),
+    "network": Cost(3000, 1200, 30, 90),
+    "evaluate": Cost(1500, 200, 15, 2),
+    "export": Cost(1500, 50, 10, 0.5),
+    "predict": Cost(1500, 20, 10, 1),
     "gather": Cost(1500, 100, 10, 4),
     "report": Cost(2000, 100, 15, 1),
 }
