@@ -1,7 +1,6 @@
 """The `lamprey` entry point. A command's module is imported only when that command runs."""
 
 import argparse
-import errno
 import gc
 import logging
 import os
@@ -11,7 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from types import ModuleType
 
-from lamprey.errors import LampreyError
+from lamprey.errors import LampreyError, describe_os_error
 from lamprey.version import VERSION
 
 COMMANDS = {
@@ -74,13 +73,6 @@ def start_logging() -> None:
     handler.setFormatter(_Formatter())
     logging.getLogger("lamprey").addHandler(handler)
     logging.getLogger("lamprey").setLevel(logging.INFO)
-
-
-def describe_os_error(error: OSError) -> str:
-    place = f"{error.filename}: " if error.filename else ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return f"{place}the disk is full; free some space and run again"
-    return f"{place}{error.strerror or error}; check the path and its permissions"
 
 
 def main() -> None:

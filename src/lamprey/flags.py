@@ -62,10 +62,10 @@ def parse(parser: argparse.ArgumentParser, options: type[Options], words: Sequen
         raise LampreyError(explain(error, options, lambda keys: flag(keys[-1]))) from None
 
 
-def to_flags(settings: Settings, only: type[Settings] | None = None) -> list[str]:
+def to_flags(settings: Settings) -> list[str]:
     """The flags that give these settings, less those at their defaults."""
     words = []
-    for key, field in (only or type(settings)).model_fields.items():
+    for key, field in type(settings).model_fields.items():
         value = getattr(settings, key)
         if isinstance(value, Settings):
             words += to_flags(value)

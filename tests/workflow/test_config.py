@@ -210,6 +210,22 @@ def test_the_config_wins_over_its_preset(plan_of):
     assert (plan.arms["cnn"].view.mask, plan.arms["cnn"].network.epochs) == ("before", 3)
 
 
+@pytest.mark.parametrize(
+    "empty", ["train:\n  # epochs: 3", "train: {mask: }", "arms: {cnn: {mask: }}"]
+)
+def test_an_empty_key_leaves_the_presets_value(plan_of, empty):
+    plan = plan_of(f"preset: amino_acid\n{empty}")
+    assert plan.arms["cnn"].view.mask == "before"
+
+
+def test_some_sample_must_be_left_to_train_on(plan_of, tmp_path):
+    plan_of()
+    sheet = "sample,label,pod5,bam,split\na,wt,p,a.bam,test\nb,mut,p,b.bam,test\n"
+    (tmp_path / "samples.tsv").write_text(sheet)
+    with pytest.raises(LampreyError, match="every labelled sample is pinned to test"):
+        make_plan([tmp_path / "config.yaml"])
+
+
 def test_a_frozen_plan_is_the_same_plan(plan_of, tmp_path):
     extra = "levels: t.txt\narms: {cnn: {grid: {width: [8]}}}\ncomparisons: {x: [wt, mut]}"
     plan = plan_of(extra, labels=("wt", "mut", ""))

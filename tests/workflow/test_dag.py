@@ -1,7 +1,9 @@
 """What Snakemake makes of the workflow before any data exists."""
 
+import os
 import re
 import shlex
+import shutil
 
 import pulp
 import pytest
@@ -100,6 +102,27 @@ def test_a_real_run_stops_at_once_for_a_missing_file(tmp_path):
     assert "Traceback" not in outcome.text and not (tmp_path / "results").exists()
 
 
+@pytest.mark.slow
+def test_older_files_and_copied_results_are_not_taken_for_current(tmp_path):
+    settings = {"sites": {"bed": "sites.bed"}, "levels": "none", "filter": False}
+    config = write_project(tmp_path, ROWS, **settings)
+    for name in ("sites.bed", *(name for row in ROWS for name in row[2:])):
+        (tmp_path / name).write_text("a")
+    for name in ("checks/{}.json", "prepared/{}/1of1/corpus.json"):
+        for path in (tmp_path / "results" / name.format(row[0]) for row in ROWS):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+    snakemake(config, "all_prepare", "--touch", "--forceall", "--cores=1")
+    assert not snakemake(config, "all_prepare", "-n").rules
+
+    os.utime(tmp_path / "sites.bed", (0, 0))
+    assert snakemake(config, "all_prepare", "-n").rules == {"check": 2, "prepare": 2}
+
+    shutil.copytree(tmp_path / "results", tmp_path / "copy")
+    outcome = snakemake(config, "-n", "--config", "outdir=copy", succeeds=False)
+    assert "copy: these results were made as results" in outcome.text
+
+
 def test_the_docs_show_the_current_rule_graph(tmp_path):
     dot = run(["snakemake", "--rulegraph", "--directory", tmp_path]).text
     names = dict(re.findall(r'(\d+)\[label = "(\w+)"', dot))
@@ -133,7 +156,7 @@ def test_a_project_from_a_preset_spells_it_out(tmp_path, preset):
     lamprey("init", tmp_path, "--preset", preset)
     labels = ("uncharged", "canonical", "5mC", "unmodified", "modified")
     with (tmp_path / "samples.tsv").open("a") as sheet:
-        sheet.writelines(f"{label}\t{label}\ta.pod5\ta.bam\n" for label in labels)
+        sheet.writelines(f"{label}\t{label}\ta.pod5\t{label}.bam\n" for label in labels)
     (tmp_path / "short.yaml").write_text(f"samples: samples.tsv\npreset: {preset}")
     written, short = (make_plan([tmp_path / name]) for name in ("config.yaml", "short.yaml"))
     assert written.config.model_copy(update={"preset": preset}) == short.config

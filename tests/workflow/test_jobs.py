@@ -1,11 +1,11 @@
 """Each job's flags, read back by its own command's parser, and its resources."""
 
-import os
 import re
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from support.workflow import ROOT
 
 from lamprey.cli import load_command
 from lamprey.flags import command_parser, parse
@@ -14,10 +14,8 @@ from lamprey.pipeline.closing import Failure, failure_message
 from lamprey.pipeline.config import Cluster
 from lamprey.pipeline.jobs import Jobs
 from lamprey.pipeline.plan import make_plan
-from lamprey.pipeline.sheet import Sample
-from lamprey.pipeline.sources import reads_digest
+from lamprey.pipeline.sources import digest
 from lamprey.settings.training import Arm, NetworkSettings
-from support.workflow import ROOT
 
 CONFIG = """
 samples: samples.csv
@@ -124,16 +122,13 @@ def test_prediction_runs_all_models_and_marks_training_reads(options_of):
     assert gather.bam == (Path("big.bam"),)
 
 
-def test_a_pod5_deep_in_a_folder_and_a_replaced_bam_are_seen_but_no_other_file(tmp_path):
-    sample = Sample("wt", "wt", pod5=(tmp_path,), bam=(tmp_path / "wt.bam",))
+def test_a_pod5_deep_in_a_folder_is_seen_and_another_file_is_not(tmp_path):
     (tmp_path / "pass").mkdir()
     digests = []
-    for name in ("wt.bam", "notes.md", "pass/0.pod5", "pass/1.pod5", "wt.bam"):
-        with (tmp_path / name).open("a") as file:
-            file.write("a")
-        os.utime(tmp_path / name, (0, 0))
-        digests.append(reads_digest(sample))
-    assert digests[0] == digests[1] and len(set(digests)) == 4
+    for name in ("pass/0.pod5", "notes.md", "pass/1.pod5"):
+        (tmp_path / name).write_text("a")
+        digests.append(digest(tmp_path, holds_pod5=True))
+    assert digests[0] == digests[1] != digests[2]
 
 
 @pytest.mark.parametrize(
@@ -145,7 +140,9 @@ def test_a_pod5_deep_in_a_folder_and_a_replaced_bam_are_seen_but_no_other_file(t
         ("gather", "gather", 7.6, 1),
     ],
 )
-def test_a_first_attempt_asks_for_well_over_what_the_sizing_table_gives(row, stage, size_gb, passes):
+def test_a_first_attempt_asks_for_well_over_what_the_sizing_table_gives(
+    row, stage, size_gb, passes
+):
     (line,) = re.findall(rf"^\| {row} \|.*", (ROOT / "docs/cluster.md").read_text(), re.M)
     minutes, gigabytes = map(float, line.split("|")[-3:-1])
     job = resources.COSTS[stage], size_gb, 1, Cluster()

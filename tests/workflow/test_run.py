@@ -129,7 +129,7 @@ def test_a_killed_job_runs_again_and_no_other_does(project):
 def test_a_failed_run_names_the_rule_the_cause_and_the_log(project):
     (text,) = [outcome.text for outcome in project.rounds if "Rule export failed" in outcome.text]
     assert f"Rule export failed for {COMPARISON}.\n  cause: it was killed" in text
-    assert f"log:   results/logs/export/{COMPARISON}.log" in text
+    assert f"log:   {project.results}/logs/export/{COMPARISON}.log" in text
 
 
 def test_the_planted_effect_is_found_at_the_site_alone(project):
@@ -142,7 +142,7 @@ def test_the_planted_effect_is_found_at_the_site_alone(project):
     closing = project.rounds[-1].text
     said = re.search(r"is it charged\?: test AUROC (\S+), (\S+) at the control", closing).groups()
     assert list(map(float, said)) == pytest.approx([site["auroc"], control["auroc"]], abs=0.001)
-    assert closing.endswith("Report:      results/report.html\n")
+    assert closing.endswith(f"Report:      {project.results}/report.html\n")
 
 
 def test_the_unlabelled_sample_is_called(project):
@@ -216,7 +216,7 @@ def test_a_new_arm_or_comparison_trains_only_that(project):
         (
             "NA",
             {"check", "bam_filter", "prepare", "control_prepare"},
-            {"checks_passed", "merge", "control_merge"} | FROM_TRAIN,
+            {"merge", "control_merge"} | FROM_TRAIN,
         ),
         ("", {"check", "predict", "gather"}, {"report"}),
     ],
@@ -227,6 +227,18 @@ def test_a_new_sample_leaves_the_learned_levels_and_the_others_alone(project, la
         jobs = project.would_run().jobs
     assert {job.split()[0] for job in jobs if "sample=new" in job} == own
     assert {job.split()[0] for job in jobs if "sample=new" not in job} == shared
+
+
+def test_a_new_sample_hides_no_other_change(project):
+    line = f"new\tNA\t{project.reads}/gly_1\t{project.reads}/gly_1.bam\n"
+    with appended(project.config.parent / "samples.tsv", line):
+        rules = project.would_run("--config", "chunks={window: [90, 90]}").rules
+    assert (rules["check"], rules["levels"], rules["prepare"]) == (1, 0, 4)
+
+
+def test_a_new_site_cuts_the_chunks_again(project):
+    rules = project.would_run("--config", "sites={motif: CCAGGC, offset: 1}").rules
+    assert (rules["levels"], rules["prepare"], rules["export"]) == (0, 3, 1)
 
 
 def test_older_results_are_not_trusted_once_a_failure_has_deleted_their_source(project):

@@ -2,6 +2,9 @@
 #
 # A rule's params hold only what changes its result, so an edit to the config reruns no more than it
 # must. `version` is raised when a change to the code alters that stage's results.
+#
+# Never mark another job's output `ancient`. When that job reruns, Snakemake stops looking at
+# everything after it, and misses their changed settings.
 
 import re
 from functools import cache
@@ -10,7 +13,7 @@ from pathlib import Path
 from lamprey.pipeline import resources as costs
 from lamprey.pipeline.jobs import Jobs
 from lamprey.pipeline.layout import Layout
-from lamprey.pipeline.sources import missing_files, pod5_files, reads_digest, simulated_files
+from lamprey.pipeline.sources import digest, input_files, missing_files, pod5_files, simulated_files
 
 out = Layout(plan.config.outdir)
 jobs = Jobs(plan)
@@ -19,7 +22,8 @@ prediction_files = [path for paths in jobs.prediction_outputs().values() for pat
 
 missing = set(missing_files(plan))
 pod5_inputs = {path for sample in plan.samples for path in sample.pod5}
-cached_digest = cache(lambda sample: reads_digest(sample, simulated_files(plan)))
+users_files = set(input_files(plan)) - set(simulated_files(plan))
+cached_digest = cache(digest)
 
 
 def one_of(names):
@@ -53,7 +57,7 @@ def named_files(call):
     """The files in a job's flags. A dry run goes on without those that are not there yet."""
 
     def declared(path):
-        # A folder's time changes with any file in it; `digest` watches its POD5s instead.
+        # A folder's time changes with any file in it; `watched` follows its POD5s instead.
         return ancient(str(path)) if path in pod5_inputs and path.is_dir() else str(path)
 
     return lambda wildcards: [
@@ -61,15 +65,21 @@ def named_files(call):
     ]
 
 
-def digest(wildcards):
-    return cached_digest(jobs.samples[wildcards.sample])
+def watched(call):
+    """The state of the user's files that a job reads, directly or through a shard or a filter."""
+
+    def digests(wildcards):
+        paths = set(call(wildcards).files)
+        if sample := jobs.samples.get(wildcards.get("sample")):
+            paths.update(sample.pod5, sample.bam, sample.moves_bam)
+        return [cached_digest(path, path in pod5_inputs) for path in sorted(paths & users_files)]
+
+    return digests
 
 
 def sample_ready(wildcards):
-    """A sample's jobs wait for its check, but a new check does not rerun them."""
     shards = [out.shards] if jobs.is_sharded(wildcards) else []
-    check = ancient(out.check.format(sample=wildcards.sample))
-    return [check, *expand(shards, sample=wildcards.sample)]
+    return expand([out.check, *shards], sample=wildcards.sample)
 
 
 @cache

@@ -15,6 +15,7 @@ use rule prepare as control_prepare with:
         out.benchmark("control_prepare/{sample}/{shard}")
     params:
         flags=flags(jobs.control_prepare),
+        files=watched(jobs.control_prepare),
 
 
 use rule merge as control_merge with:

@@ -2,9 +2,10 @@
 
 level_samples = [name for name in jobs.labelled if jobs.samples[name].split != "test"]
 
-if plan.has_levels:
+# The first `levels` waits for the checks through this one file. Once that exists it has no rule,
+# so a new sample's check does not lead to a new table.
+if plan.has_levels and not Path(out.checks_passed).exists():
 
-    # `levels` waits for this one file, so that its inputs stay the same when a sample is added.
     rule checks_passed:
         input:
             expand(out.check, sample=level_samples),
@@ -12,10 +13,14 @@ if plan.has_levels:
             touch(out.checks_passed),
         localrule: True
 
+
+if plan.has_levels:
+
     rule levels:
         input:
             named_files(jobs.levels),
             ancient(out.checks_passed),
+            [str(path) for path in simulated_files(plan)],
         output:
             out.levels,
         log:
@@ -27,6 +32,7 @@ if plan.has_levels:
             **request("levels", lambda wildcards, input: max(map(sample_gb, level_samples))),
         params:
             flags=flags(jobs.levels),
+            files=watched(jobs.levels),
             version=1,
         shell:
             "lamprey levels {params.flags:q} --threads {threads} --out {output:q} &> {log:q}"
@@ -49,7 +55,7 @@ if plan.config.filter.write_pod5:
             **request("bam_filter", whole_gb, shard_gb),
         params:
             flags=flags(jobs.bam_filter),
-            reads=digest,
+            files=watched(jobs.bam_filter),
             version=1,
         shell:
             "lamprey bam-filter {params.flags:q} --threads {threads} --out {output:q} &> {log:q}"
@@ -71,7 +77,7 @@ rule prepare:
         **request("prepare", whole_gb, shard_gb),
     params:
         flags=flags(jobs.prepare),
-        reads=digest,
+        files=watched(jobs.prepare),
         version=1,
     shell:
         "lamprey prepare {params.flags:q} --threads {threads} --out {output:q} &> {log:q}"

@@ -50,6 +50,7 @@ rule train:
         **training_request(),
     params:
         flags=flags(jobs.train),
+        files=watched(jobs.train),
         checkpoint=out.checkpoint,
         version=1,
     shell:

@@ -20,7 +20,7 @@ rule predict:
         **request("predict", whole_gb, scored_gb),
     params:
         flags=flags(jobs.predict),
-        reads=digest,
+        files=watched(jobs.predict),
         version=1,
     shell:
         "lamprey predict {params.flags:q} --threads {threads}"
@@ -52,6 +52,7 @@ rule gather:
         **request("gather", gathered_gb),
     params:
         flags=flags(jobs.gather),
+        files=watched(jobs.gather),
         version=1,
     shell:
         "lamprey gather {input.calls:q} {params.flags:q} --threads {threads} &> {log:q}"

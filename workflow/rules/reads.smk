@@ -31,7 +31,7 @@ rule check:
     localrule: True
     params:
         flags=flags(jobs.check),
-        reads=digest,
+        files=watched(jobs.check),
         version=1,
     shell:
         "lamprey check {params.flags:q} --threads {threads} --out {output:q} &> {log:q}"
@@ -40,7 +40,7 @@ rule check:
 rule shard:
     input:
         named_files(jobs.shard),
-        ancient(out.check),
+        out.check,
     output:
         directory(out.shards),
     log:
@@ -52,7 +52,7 @@ rule shard:
         **request("shard", whole_gb),
     params:
         flags=flags(jobs.shard),
-        reads=digest,
+        files=watched(jobs.shard),
         version=1,
     shell:
         "lamprey shard {params.flags:q} --threads {threads} &> {log:q}"

@@ -7,6 +7,7 @@ from lamprey.errors import LampreyError
 from lamprey.reads.fates import FATES_FILE
 from lamprey.reads.prepare import Cutting, Labelling, Preparation
 from lamprey.settings.base import Settings, UserPath
+from lamprey.settings.chunks import StoreMaps
 from lamprey.storage import refuse_overwrite, whole_folder
 
 EXAMPLE = """lamprey prepare --pod5 wt.pod5 --bam wt.bam --motif GTTCGA --offset 2 \\
@@ -16,7 +17,7 @@ EXAMPLE = """lamprey prepare --pod5 wt.pod5 --bam wt.bam --motif GTTCGA --offset
 class Options(Settings):
     cutting: Cutting
     labelling: Labelling
-    maps: bool = Field(True, description="Store base-to-signal maps, which signal_kmer needs.")
+    maps: StoreMaps = True
     shard: bool = Field(False, description="One shard of a sample: merge judges their joint yield.")
     out: UserPath = Field(description="The corpus folder to write.")
 

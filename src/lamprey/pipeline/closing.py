@@ -27,7 +27,7 @@ def say_last(message: str) -> None:
 
 
 def success_message(plan: Plan, has_new_report: bool) -> str:
-    out = Layout(plan.config.outdir)
+    out = Layout(plan.config.outdir.absolute())
     if not has_new_report:
         return f"The chosen targets are done, in {out.root}."
     with Path(out.table).open(encoding="utf-8", newline="") as table:
@@ -59,7 +59,8 @@ def failure_message(failures: Sequence[Failure]) -> str:
 def _describe(failure: Failure) -> str:
     job = f" for {', '.join(failure.wildcards)}" if failure.wildcards else ""
     cause = _cause(failure.log).replace("\n", "\n         ")
-    return f"Rule {failure.rule} failed{job}.\n  cause: {cause}\n  log:   {failure.log or 'none'}"
+    log = failure.log.absolute() if failure.log else "none"
+    return f"Rule {failure.rule} failed{job}.\n  cause: {cause}\n  log:   {log}"
 
 
 def _cause(log: Path | None) -> str:

@@ -15,7 +15,7 @@ from pydantic import (
 from lamprey.predict.settings import Calling, SiteChoice
 from lamprey.settings.base import Seed, Settings, Several, UserPath
 from lamprey.settings.calls import CalibrationSettings, Tagging
-from lamprey.settings.chunks import ChunkSettings
+from lamprey.settings.chunks import ChunkSettings, StoreMaps
 from lamprey.settings.reads import Accounting, Filter, ReadFiles, ReferencePath, Sites
 from lamprey.settings.simulation import Simulation
 from lamprey.settings.split import SplitSettings
@@ -46,7 +46,7 @@ class Reading(Accounting):
 
 
 class ChunkStorage(ChunkSettings):
-    maps: bool = Field(True, description="Store base-to-signal maps, which signal_kmer needs.")
+    maps: StoreMaps = True
 
 
 class Training(KernelSettings, TreeSettings, ArmAugment, NetworkSettings, Sampling, ViewSettings):

@@ -62,6 +62,10 @@ def _overlaps(control: Sites, sites: Sites) -> bool:
 
 
 def _check_labels(plan: "Plan") -> None:
+    if all(sample.split == "test" for sample in plan.labelled):
+        raise LampreyError(
+            f"{plan.config.samples}: every labelled sample is pinned to test; unpin some"
+        )
     owners: dict[object, Sample] = {}
     for sample in (sample for sample in plan.labelled if sample.label):
         other = owners.setdefault((sample.pod5, sample.bam, sample.bed, sample.anchors), sample)

@@ -38,7 +38,7 @@ def _home(config: Path) -> Path:
     """Where Snakemake keeps its state: as for the earlier run, else beside the config."""
     folder = config.parent.resolve()
     named = read_yaml(config).get("outdir")
-    outdir = folder / Path(named if isinstance(named, Written) else "results").expanduser()
+    outdir = folder / os.path.expanduser(named if isinstance(named, Written) else "results")  # noqa: PTH111
     if record := earlier_run(outdir):
         for directory in (folder, Path(record.directory)):
             if is_home(directory, record):

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lamprey.errors import LampreyError
+from lamprey.errors import LampreyError, describe_os_error
 from lamprey.pipeline.bundle import DEMO_CONFIG, DEMO_SHEET
 from lamprey.pipeline.invocation import CONFIG_VARIABLE
 from lamprey.pipeline.plan import Plan, make_plan
@@ -31,7 +31,7 @@ def plain_errors() -> Iterator[None]:
     except LampreyError as error:
         sys.exit(f"error: {error}")
     except OSError as error:
-        sys.exit(f"error: {error.filename}: {error.strerror}; check the path and its permissions")
+        sys.exit(f"error: {describe_os_error(error)}")
 
 
 def load_plan(

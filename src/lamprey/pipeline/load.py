@@ -10,7 +10,7 @@ from lamprey.errors import LampreyError
 from lamprey.pipeline.bundle import PRESETS
 from lamprey.pipeline.config import Config
 from lamprey.pipeline.yaml_text import parse_yaml, read_yaml
-from lamprey.settings.base import Written, explain, nearest
+from lamprey.settings.base import Settings, Written, explain, nearest, sections_in
 
 # A part of these makes no sense beside the rest of another, so they are replaced whole.
 WHOLE = ("sites", "control_sites", "comparisons", "arms", "tagging")
@@ -20,12 +20,12 @@ def load_config(files: Sequence[Path], overrides: Mapping[str, Any] | None = Non
     """Later files win over earlier ones, and `overrides` (Snakemake's `--config`) over all."""
     source = name_sources(files)
     given: dict[str, Any] = {}
-    for layer in (*map(read_yaml, files), _as_written(dict(overrides or {}))):
-        given = _overlay(given, layer)
+    for file in files:
+        given = _overlay(given, _without_empty(read_yaml(file), Config))
+    given = _overlay(given, _as_written(dict(overrides or {})))
     defaults = parse_yaml("outdir: results", source, files[0].parent.resolve())
-    values = _overlay(_preset(given.get("preset"), source), given)
-    # A key with nothing after it is left at its default; an unknown one is still an error.
-    values = {k: v for k, v in values.items() if v is not None or k not in Config.model_fields}
+    # An empty override has by now replaced the files' value and the preset's.
+    values = _without_empty(_overlay(_preset(given.get("preset"), source), given), Config)
     try:
         return Config.model_validate(defaults | values)
     except ValidationError as error:
@@ -42,6 +42,21 @@ def _preset(name: object, source: str) -> dict[str, Any]:
     if str(name) not in PRESETS:
         raise LampreyError(f"{source}: there is no preset {name}; {nearest(str(name), PRESETS)}")
     return read_yaml(PRESETS[str(name)])
+
+
+def _without_empty(values: Any, settings: type[Settings] | None) -> Any:
+    """A key with nothing after it counts as not given. An unknown one stays, to be refused."""
+    if settings is None or not isinstance(values, dict):
+        return values
+    kept = {}
+    for key, value in values.items():
+        field = settings.model_fields.get(key)
+        section = next(sections_in(field.annotation), None) if field else None
+        if key == "arms" and isinstance(value, dict):
+            kept[key] = {name: _without_empty(arm, section) for name, arm in value.items()}
+        elif value is not None or field is None:
+            kept[key] = _without_empty(value, section)
+    return kept
 
 
 def _overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

@@ -80,12 +80,13 @@ def is_home(directory: Path, record: RunRecord) -> bool:
 
 
 def require_same_directory(plan: Plan) -> None:
-    """Snakemake keeps each result's settings in the working directory.
+    """Snakemake keeps each result's settings in the working directory, by the result's path.
 
-    From another, it would take results made with other settings for current ones.
+    From elsewhere, it would take results made with other settings for current ones.
     """
     outdir = plan.config.outdir
-    if (record := earlier_run(outdir)) and not is_home(Path(), record):
+    record = earlier_run(outdir)
+    if record and not is_home(Path(), record):
         if is_home(Path(record.directory), record):
             remedy = f"add --directory {shlex.quote(record.directory)}"
         else:
@@ -93,6 +94,12 @@ def require_same_directory(plan: Plan) -> None:
         raise LampreyError(
             f"{outdir}: which settings made these results is known only to "
             f"{record.directory}/.snakemake as it then was; {remedy}, or choose a new outdir"
+        )
+    if record and record.config["outdir"] != str(outdir):
+        raise LampreyError(
+            f"{outdir}: these results were made as {record.config['outdir']}, and Snakemake knows "
+            "their settings only by that path; move them back, choose a new outdir, or delete "
+            f"{outdir / RECORD_FILE} to accept them as they are"
         )
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import fields
 from pathlib import Path
 
@@ -61,13 +61,12 @@ def pod5_files(paths: Iterable[Path]) -> list[Path]:
         return []
 
 
-def reads_digest(sample: Sample, simulated: Container[Path] = ()) -> str:
-    """Changes with a sample's files in the ways that Snakemake would miss.
+def digest(path: Path, holds_pod5: bool) -> str:
+    """Changes with a user's file in the ways that Snakemake would miss.
 
-    It would miss a POD5 in a folder or a list, and a file that was replaced by an older one.
+    It would miss a file in a folder or a list, and a file that was replaced by an older one.
     """
-    named = (*sample.pod5, *sample.bam, *sample.moves_bam)
-    sizes = [path.stat().st_size for path in named if path.is_file() and path not in simulated]
-    listed = [(str(file), file.stat()) for file in pod5_files(sample.pod5) if file not in named]
-    facts = sizes, [(name, stat.st_size, int(stat.st_mtime)) for name, stat in listed]
+    within = sorted(path.iterdir()) if path.is_dir() else [path]
+    files = pod5_files([path]) if holds_pod5 else filter(Path.is_file, within)
+    facts = [(str(file), file.stat().st_size, int(file.stat().st_mtime)) for file in files]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

@@ -12,6 +12,7 @@ Molecule = Literal["dna", "rna"]
 Normalisation = Literal["levels", "median_mad", "zscore", "quantile", "pa"]
 Samples = Annotated[int, Field(ge=1, le=20_000)]
 Bases = Annotated[int, Field(ge=0, le=500)]
+StoreMaps = Annotated[bool, Field(description="Store base-to-signal maps, for signal_kmer.")]
 
 # Bases of context on each side of a chunk's map, and on each side of the focus in `kmer`.
 CONTEXT = 4
