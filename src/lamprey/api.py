@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +19,7 @@ from lamprey.predict import passes
 from lamprey.predict.settings import Calling, Outputs, Scoring
 from lamprey.predict.suitability import require_same_chunks
 from lamprey.reads.prepare import Cutting, Labelling, Preparation
-from lamprey.settings.base import Settings, Threads, explain
+from lamprey.settings.base import Settings, Threads, explain, nearest
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 Keywords = TypeVar("Keywords", bound=Settings)
@@ -100,9 +99,7 @@ def _parse(
     known = [key for key, _ in leaves(keywords) if key not in (*arguments, *without)]
     for key in settings:
         if key not in known:
-            near = get_close_matches(key, known, 1)
-            remedy = f"did you mean {near[0]}?" if near else f"use one of {', '.join(known)}"
-            raise LampreyError(f"{key}: unknown keyword; {remedy}")
+            raise LampreyError(f"{key}: unknown keyword; {nearest(key, known)}")
     try:
         return keywords.model_validate(nest(keywords, settings | arguments))
     except ValidationError as error:

@@ -214,3 +214,13 @@ def test_a_fold_is_never_changed_to_reach_a_label(tmp_path, split):
     rare = write_corpus(tmp_path / "b", range(20, 28), "b", position=untested)
     with pytest.raises(LampreyError, match=r"label b is too small to split \(.* 0 test\)"):
         split(common, rare, "--by", "site", "--folds", 3)
+
+
+def test_by_run_a_sample_pinned_to_the_test_takes_its_whole_run(samples, split, tmp_path):
+    a = write_corpus(tmp_path / "p", range(900, 920), "a", run=["shared"] * 20)
+    b = write_corpus(tmp_path / "q", range(920, 940), "b", run=["shared"] * 20)
+    words = *samples.values(), a, b, "--by", "run", "--test-sample", "p"
+    frame = split(*words)
+    assert set(frame.split[frame.run == "shared"]) == {"test"}
+    with pytest.raises(LampreyError, match="run shared is pinned to test and to another"):
+        split(*words, "--train-sample", "q")

@@ -8,7 +8,8 @@ from lamprey.reads.files import OpenReads
 from lamprey.reads.settle_levels import Profile, sample_profiles, settle
 from lamprey.settings.base import Settings, Threads, UserPath
 from lamprey.settings.chunks import Anchoring
-from lamprey.settings.reads import Filter, ReferencePath
+from lamprey.settings.reads import Filter, ReadFiles, ReferencePath
+from lamprey.storage import refuse_overwrite
 
 EXAMPLE = "lamprey levels --samples samples.tsv --reference ref.fa --out levels.json"
 
@@ -19,14 +20,16 @@ class Options(Settings):
     reference: ReferencePath = None
     anchoring: Anchoring
     skip_bad_files: bool = Field(
-        False, description="Go on without POD5s and BAMs that do not open."
+        False, description=ReadFiles.model_fields["skip_bad_files"].description
     )
     threads: Threads = 0
     out: UserPath = Field(description="The JSON file to write, for `prepare --levels`.")
 
 
 def run(options: Options) -> None:
-    samples = [s for s in read_sheet(options.samples) if s.is_labelled and s.split != "test"]
+    refuse_overwrite([options.out], [options.samples, options.table, options.reference])
+    by_name = sorted(read_sheet(options.samples), key=lambda sample: sample.name)
+    samples = [sample for sample in by_name if sample.is_labelled and sample.split != "test"]
     if not samples:
         raise LampreyError(f"{options.samples}: no sample to train on; label some, not as test")
     by_label: dict[str, list[list[Profile]]] = {}

@@ -137,7 +137,10 @@ class Splitting:
         return reads.to_rows(split), reads.to_rows(fold)
 
     def _by_run(self, rows: Rows, unit: Array, pinned: Array) -> tuple[Array, Array]:
-        """Runs that hold the same labels are dealt together. One with a pinned sample is not."""
+        """Runs that hold the same labels are dealt together, but for those with a pinned sample.
+
+        A sample that is pinned to the test takes its whole run there.
+        """
         run, names = rows.run.codes, rows.run.names
         holds = np.zeros((len(names), len(rows.label.names)), bool)
         holds[run, rows.label.codes] = True
@@ -148,6 +151,12 @@ class Splitting:
         for members in (ranked[places] for places in strata(stratum)):
             if holds[members[0]].any():
                 split[members], fold[members] = deal(len(members), self.settings, wants_val=False)
+        split[run[pinned == TEST]] = TEST
+        if len(
+            clashes := np.flatnonzero((split[run] == TEST) & (pinned != FREE) & (pinned != TEST))
+        ):
+            name = names[run[clashes[0]]]
+            raise LampreyError(f"run {name} is pinned to test and to another split; keep it whole")
         held_out = np.where(split[run] == TEST, np.int8(TEST), pinned)
         return self._by_read(rows, unit, held_out, draws_test=False)[0], fold[run]
 

@@ -26,7 +26,7 @@ def _expand(path: Path) -> Iterator[Path]:
     if path.suffix.lower() in LIST_SUFFIXES and not path.is_dir():
         for line in map(str.strip, read_text(path).splitlines()):
             if line and not line.startswith("#"):
-                yield from _walk(path.parent / Path(line).expanduser(), set())
+                yield from _walk(path.parent / os.path.expanduser(line), set())  # noqa: PTH111
     else:
         yield from _walk(path, set())
 

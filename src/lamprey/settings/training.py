@@ -102,7 +102,7 @@ class NetworkSettings(Settings):
         0.2, ge=0, lt=1, description="Share of features and units dropped in training."
     )
     epochs: PositiveInt = Field(20, description="Most passes over the training rows.")
-    patience: PositiveInt = Field(8, description="Stop after this many epochs with no gain.")
+    patience: PositiveInt = Field(10, description="Stop after this many epochs with no gain.")
     batch_size: PositiveInt | None = Field(
         None, description="Chunks a step, over all GPUs. Default: 32 to 512, by the corpus's size."
     )

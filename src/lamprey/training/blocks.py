@@ -18,6 +18,8 @@ class Layout:
     """All that decides a network's layers."""
 
     shapes: dict[InputKind, tuple[int, int]]
+    # Samples before and after the focus.
+    window: tuple[int, int]
     encoding: Encoding | None
     classes: int
     width: int
@@ -82,10 +84,13 @@ class Residual(nn.Module):
 class SampleStem(nn.Module):
     """Signal, and the 9-mer under it, as one track with a step every few samples."""
 
-    def __init__(self, layout: Layout, stride: int) -> None:
+    def __init__(self, layout: Layout, stride: int, reach: int | None = None) -> None:
+        """With a `reach`, it sees only that many samples on each side of the focus."""
         super().__init__()
-        channels, samples = layout.shapes["signal"]
-        self.stride, self.steps = stride, strided(samples, stride)
+        channels, focus = layout.shapes["signal"][0], layout.window[0]
+        before, after = (min(side, reach or side) for side in layout.window)
+        self.span = slice(focus - before, focus + after)
+        self.stride, self.steps = stride, strided(before + after, stride)
         self.scale = ScaleSignal(channels)
         self.signal = nn.Conv1d(channels, layout.width, 2 * stride + 1, stride, stride, bias=False)
         self.sequence = None
@@ -94,9 +99,10 @@ class SampleStem(nn.Module):
         self.finish = nn.Sequential(nn.BatchNorm1d(layout.width), nn.ReLU(inplace=True))
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        track = self.signal(self.scale(inputs["signal"]))
+        track = self.signal(self.scale(inputs["signal"][:, :, self.span]))
         if self.sequence is not None:
-            codes = inputs["sequence"][:, :: self.stride].transpose(1, 2).float().contiguous()
+            codes = inputs["sequence"][:, self.span.start : self.span.stop : self.stride]
+            codes = codes.transpose(1, 2).float().contiguous()
             bases = torch.arange(4.0, device=codes.device)[:, None, None]
             track = track + self.sequence((codes[:, None] == bases).flatten(1, 2).float())
         return self.finish(track)

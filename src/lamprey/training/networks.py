@@ -19,6 +19,10 @@ from lamprey.views.encode import input_shapes
 
 # Steps that a track is pooled to before the head, so that a wide window adds no weights.
 POOLED_STEPS = 16
+# A whole window of raw signal is quickly learned by heart, so such a branch starts at this gain.
+QUIET = 0.1
+# Samples on each side of the focus that the compact network looks at closely: four bases of DNA.
+CLOSE_REACH = 48
 
 
 class Network(nn.Module):
@@ -45,19 +49,18 @@ class Network(nn.Module):
 
 
 class SampleBranch(nn.Module):
-    """A stem, then layers that keep its width and shorten its track by `stride`."""
+    """A stem, strided convolutions that each halve its track, and then any other layers."""
 
     def __init__(
-        self, layout: Layout, stem: SampleStem, layers: list[nn.Module], stride: int
+        self, stem: SampleStem, halvings: int, *others: nn.Module, gain: float = QUIET
     ) -> None:
         super().__init__()
-        steps = strided(stem.steps, stride)
-        pool = strided(steps, POOLED_STEPS)
-        pooling = [nn.AvgPool1d(pool, ceil_mode=True)] if pool > 1 else []
-        self.stem, self.layers = stem, nn.Sequential(*layers, *pooling, nn.Flatten())
-        self.size = layout.width * strided(steps, pool)
-        # Raw signal is quickly learned by heart, so it starts quiet and needs many steps to count.
-        self.gain = nn.Parameter(torch.tensor([0.1]))
+        width, steps = stem.signal.out_channels, strided(stem.steps, 2**halvings)
+        layers = [*(convolution(width, width, 5, stride=2) for _ in range(halvings)), *others]
+        if (pool := strided(steps, POOLED_STEPS)) > 1:
+            layers.append(nn.AvgPool1d(pool, ceil_mode=True))
+        self.stem, self.layers = stem, nn.Sequential(*layers, nn.Flatten())
+        self.gain, self.size = nn.Parameter(torch.tensor([gain])), width * strided(steps, pool)
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
         return self.gain * self.layers(self.stem(inputs))
@@ -69,9 +72,14 @@ class FeatureNet(Network):
 
 
 class CompactCnn(Network):
+    """It looks at the whole window coarsely, and closely at the site."""
+
     def make_branches(self, layout: Layout) -> list[BaseBranch | SampleBranch]:
-        layers = [convolution(layout.width, layout.width, 5, stride=2) for _ in range(3)]
-        return [BaseBranch(layout), SampleBranch(layout, SampleStem(layout, 5), layers, 8)]
+        whole, close = (
+            SampleStem(layout, stride=10),
+            SampleStem(layout, stride=2, reach=CLOSE_REACH),
+        )
+        return [BaseBranch(layout), SampleBranch(whole, 2), SampleBranch(close, 2, gain=1.0)]
 
 
 class TwoWayLstm(nn.Module):
@@ -86,21 +94,21 @@ class TwoWayLstm(nn.Module):
 
 class ConvLstm(Network):
     def make_branches(self, layout: Layout) -> list[BaseBranch | SampleBranch]:
-        layers = [convolution(layout.width, layout.width, 5, stride=2) for _ in range(2)]
-        layers.append(Residual(TwoWayLstm(layout.width)))
-        return [BaseBranch(layout), SampleBranch(layout, SampleStem(layout, 3), layers, 4)]
+        lstm = Residual(TwoWayLstm(layout.width))
+        return [BaseBranch(layout), SampleBranch(SampleStem(layout, stride=3), 2, lstm)]
 
 
 class Tcn(Network):
     def make_branches(self, layout: Layout) -> list[BaseBranch | SampleBranch]:
         dilated = (convolution(layout.width, layout.width, 3, gap=2**level) for level in range(5))
-        layers: list[nn.Module] = [Residual(layer) for layer in dilated]
-        return [BaseBranch(layout), SampleBranch(layout, SampleStem(layout, 4), layers, 1)]
+        stem = SampleStem(layout, stride=4)
+        return [BaseBranch(layout), SampleBranch(stem, 0, *map(Residual, dilated))]
 
 
 def build_network(config: ArmConfig) -> Network:
     layout = Layout(
         shapes=input_shapes(config.spec, config.view),
+        window=config.view.window,
         encoding=config.view.seq_encoding,
         classes=len(config.classes),
         width=config.arm.network.width,
