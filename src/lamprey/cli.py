@@ -93,5 +93,6 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit("error: interrupted")
     finally:
-        # Spares the exit a last collection over every module.
-        gc.freeze()
+        # Spares the exit a last collection over every module. Without it, torch reports leaks.
+        if "torch" not in sys.modules:
+            gc.freeze()

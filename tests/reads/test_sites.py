@@ -3,6 +3,7 @@
 import gzip
 import re
 
+import pysam
 import pytest
 from support.reads import (
     REFERENCE,
@@ -36,6 +37,8 @@ FASTAS = {
     "CRLF": lambda text: text.replace(b"\n", b"\r\n"),
     "blank lines and spaces": lambda text: b"\n" + text.replace(b"\n", b" \t\n\n"),
     "byte-order mark": lambda text: b"\xef\xbb\xbf" + text.rstrip(),
+    "gaps of many blocks": only_bases(lambda line: line[:7] + b"\n" * 9000 + line[7:]),
+    "gzipped with gaps": lambda text: gzip.compress(text.replace(b"\n", b"\n" * 9000)),
     "one long line": lambda _: f">ref\n{REFERENCE}".encode(),
     "other sequences": lambda text: b">a 5'->3'\n" + b"ACGTN" * 500_000 + b"\n" + text + b">z\n",
 }
@@ -62,6 +65,18 @@ def test_an_n_in_the_fasta_is_unknown_whatever_md_says_and_is_recorded(tmp_path)
     assert kmer[3:7].tolist() == [4, 4, 1, 2]
     origin = prepared.corpus.manifest.origin
     assert (origin.reference_from, origin.ambiguities) == (("fasta",), {"ref": ((site - 2, site),)})
+
+
+def test_a_run_of_ns_longer_than_many_lines_is_recorded_as_one(tmp_path):
+    fasta = write_fasta(tmp_path / "ref.fa")
+    fasta.write_bytes(fasta.read_bytes().rstrip() + b"\n" * 5000 + b"N\n" * 9000 + b"ACN\n")
+    sam, end = tmp_path / "reads.sam", len(REFERENCE)
+    files = write_sample(tmp_path, [FORWARD])
+    text = pysam.view("-h", str(files[-1]))
+    sam.write_text(text.replace(f"LN:{end}", f"LN:{end + 9003}"))
+    prepared = prepare(tmp_path, *files[:-1], sam, "--reference", fasta)
+    runs = (end, end + 9000), (end + 9002, end + 9003)
+    assert prepared.corpus.manifest.origin.ambiguities == {"ref": runs}
 
 
 def test_several_iupac_motifs_are_found_on_the_reads_own_strand(tmp_path):

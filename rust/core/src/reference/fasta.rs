@@ -1,10 +1,11 @@
 //! Random access to a FASTA of any size, gzipped or not, with nothing written beside it.
 //!
-//! The file is read once, and only as far as the reads need. Its bases go to a scratch file.
+//! One scan, which goes only as far as the reads need, notes where each block of bases lies. Text
+//! that cannot be read in place, such as a gzipped file's, is copied to a scratch file.
 
 use std::{
     fs::File,
-    io::BufRead,
+    io::{BufRead, Read},
     ops::Range,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
@@ -16,25 +17,40 @@ use crate::{
     bam::header::Header,
     bases::{UNKNOWN, code},
     error::{AtPath, Error, Result},
+    simd::widest,
     text::{self, Text},
 };
+
+/// The most text that a fetch decodes before it reaches its first base.
+const BLOCK_BYTES: usize = 4096;
 
 pub struct Fasta {
     path: PathBuf,
     header: Header,
-    store: File,
-    scratch: PathBuf,
-    /// Where in the store each of the BAM's references starts, once it has been read.
-    starts: Vec<OnceLock<u64>>,
+    /// The FASTA itself, or the scratch copy, and the path to blame for it.
+    store: (File, PathBuf),
+    /// The blocks of each of the BAM's references, once it has been read, and then its end.
+    blocks: Vec<OnceLock<Vec<Block>>>,
     scan: Mutex<Scan>,
+}
+
+#[derive(Clone, Copy)]
+struct Block {
+    first_base: u64,
+    /// In the store.
+    offset: u64,
 }
 
 struct Scan {
     text: Text,
-    stored: u64,
-    is_storing: bool,
+    /// In the store, of the next text.
+    offset: u64,
+    is_copying: bool,
     ambiguities: Ambiguities,
 }
+
+/// Runs of ambiguous bases, as start and end.
+type Runs = Vec<(u64, u64)>;
 
 impl Fasta {
     pub fn open(path: &Path, header: &Header, scratch: &Path) -> Result<Self> {
@@ -48,29 +64,37 @@ impl Fasta {
             ));
         }
         text.consume(blank);
+        let in_place = in_place(path, blank)?;
+        let is_copying = in_place.is_none();
+        let store = match in_place {
+            Some(file) => (file, path.to_owned()),
+            None => (tempfile::tempfile_in(scratch).at(scratch)?, scratch.to_owned()),
+        };
+        let (offset, ambiguities) = (blank as u64, Ambiguities::new());
         Ok(Self {
             path: path.to_owned(),
             header: header.clone(),
-            store: tempfile::tempfile_in(scratch).at(scratch)?,
-            scratch: scratch.to_owned(),
-            starts: vec![OnceLock::new(); header.references.len()],
-            scan: Mutex::new(Scan {
-                text,
-                stored: 0,
-                is_storing: true,
-                ambiguities: Ambiguities::new(),
-            }),
+            store,
+            blocks: vec![OnceLock::new(); header.references.len()],
+            scan: Mutex::new(Scan { text, offset, is_copying, ambiguities }),
         })
     }
 
     /// Base codes of `exons`, which lie within the reference's length.
     pub fn fetch(&self, reference: usize, exons: &[Range<u64>]) -> Result<Vec<u8>> {
-        let start = self.start(reference)?;
-        let mut bases = Vec::new();
-        for exon in exons {
-            let at = bases.len();
-            bases.resize(at + (exon.end - exon.start) as usize, 0);
-            self.store.read_exact_at(&mut bases[at..], start + exon.start).at(&self.scratch)?;
+        let blocks = self.blocks(reference)?;
+        let (mut bases, mut text) = (Vec::new(), Vec::new());
+        for exon in exons.iter().filter(|exon| !exon.is_empty()) {
+            let first = blocks[blocks.partition_point(|block| block.first_base <= exon.start) - 1];
+            let end = blocks[blocks.partition_point(|block| block.first_base < exon.end)];
+            text.resize((end.offset - first.offset) as usize, 0);
+            self.store.0.read_exact_at(&mut text, first.offset).at(&self.store.1)?;
+            text.retain(|&letter| is_base(letter));
+            let span =
+                (exon.start - first.first_base) as usize..(exon.end - first.first_base) as usize;
+            let letters =
+                text.get(span).ok_or_else(|| self.wrong_file("it changed while in use"))?;
+            bases.extend(letters.iter().map(|&letter| code(letter)));
         }
         Ok(bases)
     }
@@ -78,7 +102,7 @@ impl Fasta {
     /// Reads and checks the rest of the file, after the last fetch.
     pub fn finish(&self) -> Result<Ambiguities> {
         let mut scan = self.scan.lock().expect("scanning does not panic");
-        scan.is_storing = false;
+        scan.is_copying = false;
         while self.read_sequence(&mut scan)? {}
         Ok(scan.ambiguities.clone())
     }
@@ -87,36 +111,32 @@ impl Fasta {
         Error::at(&self.path, format!("{cause}; give the FASTA that the reads were aligned to"))
     }
 
-    fn start(&self, reference: usize) -> Result<u64> {
+    fn blocks(&self, reference: usize) -> Result<&[Block]> {
         loop {
-            if let Some(&start) = self.starts[reference].get() {
-                return Ok(start);
+            if let Some(blocks) = self.blocks[reference].get() {
+                return Ok(blocks);
             }
             let mut scan = self.scan.lock().expect("scanning does not panic");
-            if self.starts[reference].get().is_none() && !self.read_sequence(&mut scan)? {
+            if self.blocks[reference].get().is_none() && !self.read_sequence(&mut scan)? {
                 let name = &self.header.references[reference].0;
                 return Err(self.wrong_file(&format!("it lacks {name}, where a read is aligned")));
             }
         }
     }
 
-    /// Reads one sequence, and stores it if the BAM names it. False at the end of the file.
+    /// Reads one sequence, and notes its blocks if the BAM names it. False at the end of the file.
     fn read_sequence(&self, scan: &mut Scan) -> Result<bool> {
         let mut title = Vec::new();
-        if scan.text.read_until(b'>', &mut title).at(&self.path)? == 0 {
+        if scan.text.read_until(b'\n', &mut title).at(&self.path)? == 0 {
             return Ok(false);
         }
-        title.clear();
-        scan.text.read_until(b'\n', &mut title).at(&self.path)?;
-        let title = String::from_utf8_lossy(&title);
+        scan.offset += title.len() as u64;
+        let title = String::from_utf8_lossy(&title[1..]);
         let name = title.split_whitespace().next().unwrap_or_default();
-        let Some(reference) = self.header.reference_id(name) else {
-            while self.next_bases(scan)?.is_some() {}
-            return Ok(true);
-        };
-        let start = scan.stored;
-        let runs = self.store_bases(scan)?;
-        let (found, stated) = (scan.stored - start, self.header.references[reference].1);
+        let (blocks, runs) = self.read_bases(scan)?;
+        let Some(reference) = self.header.reference_id(name) else { return Ok(true) };
+        let found = blocks.last().map_or(0, |end| end.first_base);
+        let stated = self.header.references[reference].1;
         if found != u64::from(stated) {
             let cause = format!("{name} has {found} bases here but {stated} in the BAM's header");
             return Err(self.wrong_file(&cause));
@@ -125,40 +145,69 @@ impl Fasta {
             scan.ambiguities.insert(name.to_owned(), runs);
         }
         let repeated = |_| self.wrong_file(&format!("it holds {name} twice"));
-        self.starts[reference].set(start).map_err(repeated)?;
+        self.blocks[reference].set(blocks).map_err(repeated)?;
         Ok(true)
     }
 
-    /// Stores the current sequence and returns its runs of ambiguous bases.
-    fn store_bases(&self, scan: &mut Scan) -> Result<Vec<(u64, u64)>> {
-        let (start, mut runs) = (scan.stored, Vec::<(u64, u64)>::new());
-        while let Some(bases) = self.next_bases(scan)? {
-            for at in memchr::memchr_iter(UNKNOWN, &bases) {
-                let position = scan.stored - start + at as u64;
-                match runs.last_mut() {
-                    Some(run) if run.1 == position => run.1 += 1,
-                    _ => runs.push((position, position + 1)),
-                }
+    /// Up to the next title. Lines may be of any length.
+    fn read_bases(&self, scan: &mut Scan) -> Result<(Vec<Block>, Runs)> {
+        let (mut blocks, mut runs, mut first_base) = (Vec::new(), Runs::new(), 0);
+        loop {
+            let buffer = scan.text.fill_buf().at(&self.path)?;
+            let text = &buffer[..memchr::memchr(b'>', buffer).unwrap_or(buffer.len())];
+            if text.is_empty() {
+                blocks.push(Block { first_base, offset: scan.offset });
+                return Ok((blocks, runs));
             }
-            if scan.is_storing {
-                self.store.write_all_at(&bases, scan.stored).at(&self.scratch)?;
+            if scan.is_copying {
+                self.store.0.write_all_at(text, scan.offset).at(&self.store.1)?;
             }
-            scan.stored += bases.len() as u64;
+            for block in text.chunks(BLOCK_BYTES) {
+                blocks.push(Block { first_base, offset: scan.offset });
+                first_base += count_bases(block, first_base, &mut runs);
+                scan.offset += block.len() as u64;
+            }
+            let length = text.len();
+            scan.text.consume(length);
         }
-        Ok(runs)
     }
+}
 
-    /// The next stretch of the current sequence; lines may be of any length.
-    fn next_bases(&self, scan: &mut Scan) -> Result<Option<Vec<u8>>> {
-        let buffer = scan.text.fill_buf().at(&self.path)?;
-        let length = memchr::memchr(b'>', buffer).unwrap_or(buffer.len());
-        let mut bases = Vec::with_capacity(length);
-        let mut start = 0;
-        for end in memchr::memchr3_iter(b'\n', b'\r', b' ', &buffer[..length]).chain([length]) {
-            bases.extend(buffer[start..end].trim_ascii().iter().map(|&letter| code(letter)));
-            start = end;
-        }
-        scan.text.consume(length);
-        Ok((length > 0).then_some(bases))
+/// The file, if it is a plain one whose first title starts after `blank` bytes.
+fn in_place(path: &Path, blank: usize) -> Result<Option<File>> {
+    if !path.metadata().at(path)?.is_file() {
+        return Ok(None);
     }
+    let (file, mut start) = (File::open(path).at(path)?, Vec::new());
+    (&file).take(blank as u64 + 1).read_to_end(&mut start).at(path)?;
+    Ok((start.trim_ascii_start() == b">").then_some(file))
+}
+
+fn is_base(letter: u8) -> bool {
+    letter > b' '
+}
+
+/// Counts a block's bases, and adds the ambiguous ones to `runs`.
+fn count_bases(text: &[u8], first_base: u64, runs: &mut Runs) -> u64 {
+    let (bases, known) = widest(
+        #[inline(always)]
+        || {
+            text.iter().fold((0_u16, 0_u16), |(bases, known), &letter| {
+                let is = |base: u8| letter | 0x20 == base;
+                let is_known = is(b'a') | is(b'c') | is(b'g') | is(b't') | is(b'u');
+                (bases + u16::from(is_base(letter)), known + u16::from(is_known))
+            })
+        },
+    );
+    let mut add = |start: u64, end: u64| match runs.last_mut() {
+        Some(run) if run.1 == start => run.1 = end,
+        _ => runs.push((start, end)),
+    };
+    if known == 0 && bases > 0 {
+        add(first_base, first_base + u64::from(bases));
+    } else if known < bases {
+        let letters = (first_base..).zip(text.iter().filter(|&&letter| is_base(letter)));
+        letters.filter(|(_, letter)| code(**letter) == UNKNOWN).for_each(|(at, _)| add(at, at + 1));
+    }
+    bases.into()
 }
