@@ -47,6 +47,8 @@ struct Scan {
     offset: u64,
     is_copying: bool,
     ambiguities: Ambiguities,
+    /// What stopped the scan, so that every thread reports the same cause.
+    failure: Option<String>,
 }
 
 /// Runs of ambiguous bases, as start and end.
@@ -76,7 +78,7 @@ impl Fasta {
             header: header.clone(),
             store,
             blocks: vec![OnceLock::new(); header.references.len()],
-            scan: Mutex::new(Scan { text, offset, is_copying, ambiguities }),
+            scan: Mutex::new(Scan { text, offset, is_copying, ambiguities, failure: None }),
         })
     }
 
@@ -126,6 +128,13 @@ impl Fasta {
 
     /// Reads one sequence, and notes its blocks if the BAM names it. False at the end of the file.
     fn read_sequence(&self, scan: &mut Scan) -> Result<bool> {
+        if let Some(failure) = &scan.failure {
+            return Err(Error(failure.clone()));
+        }
+        self.read_next_sequence(scan).inspect_err(|error| scan.failure = Some(error.0.clone()))
+    }
+
+    fn read_next_sequence(&self, scan: &mut Scan) -> Result<bool> {
         let mut title = Vec::new();
         if scan.text.read_until(b'\n', &mut title).at(&self.path)? == 0 {
             return Ok(false);
