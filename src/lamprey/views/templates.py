@@ -18,8 +18,8 @@ def read_templates(path: Path, feature_bases: tuple[int, int]) -> tuple[Template
     for row in read_table(path, ("aa", "label"), "position", "dwell_mean"):
         key = row["aa"], row.integer("position")
         dwell = 0.0 if row["dwell_mean"].lower() in MISSING else row.number("dwell_mean")
-        if not row["aa"]:
-            raise row.error("it names no template; fill in its aa or label")
+        if not row["aa"] or not row["aa"].isprintable():
+            raise row.error("its aa or label is empty, or holds an invisible character")
         if dwells.setdefault(key, dwell) != dwell:
             raise row.error(f"{key[0]} has two dwells at position {key[1]}; keep one")
     positions = range(-feature_bases[0], feature_bases[1] + 1)
