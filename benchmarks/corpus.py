@@ -63,10 +63,10 @@ def loader_rate(dataset: ChunkDataset, seed: int) -> float:
 
 
 def training_bytes(folder: Path) -> int:
-    train = [sys.executable, "-m", "lamprey", "train", folder, "--epochs", 1, "--device", "cpu"]
-    return run(
-        [*train, "--out", f"{folder}.arm"], sorted(os.sched_getaffinity(0))[:2]
-    ).private_bytes
+    """One epoch of the quickest network; all networks share the loop and the loader."""
+    train = [sys.executable, "-m", "lamprey", "train", folder, "--out", f"{folder}.arm"]
+    flags = ["--model", "feature_net", "--epochs", 1, "--threads", 1, "--device", "cpu"]
+    return run([*train, *flags], sorted(os.sched_getaffinity(0))[:2]).private_bytes
 
 
 def main() -> None:
