@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::bases::UNKNOWN;
 
 const FEWEST_TO_JUDGE: usize = 20;
+const LONG: u8 = u8::MAX;
 
 /// How the basecall differs from the anchoring sequence at a base.
 pub mod edit {
@@ -27,8 +28,12 @@ pub struct Track {
     pub qualities: Vec<u8>,
     #[serde(with = "serde_bytes")]
     pub edits: Vec<u8>,
-    /// The first bound, then each base's dwell: small numbers keep the spill file small.
-    steps: Vec<u32>,
+    /// The first sample of the first base.
+    start: u32,
+    /// One byte a base keeps the spill file small. [`LONG`] stands for the next of `long_dwells`.
+    #[serde(with = "serde_bytes")]
+    dwells: Vec<u8>,
+    long_dwells: Vec<u32>,
 }
 
 /// SEQ with its qualities and its `bases.len() + 1` signal bounds.
@@ -50,9 +55,10 @@ impl Track {
             }
         }
         let bounds = matches.project(call.bounds);
-        let mut steps = vec![bounds[0]];
-        steps.extend(bounds.windows(2).map(|ends| ends[1] - ends[0]));
-        Self { bases, qualities, edits, steps }
+        let dwell = |(start, end): (&u32, &u32)| (end - start).min(LONG.into()) as u8;
+        let dwells: Vec<u8> = bounds.iter().zip(&bounds[1..]).map(dwell).collect();
+        let long = memchr::memchr_iter(LONG, &dwells).map(|at| bounds[at + 1] - bounds[at]);
+        Self { bases, qualities, edits, start: bounds[0], long_dwells: long.collect(), dwells }
     }
 
     /// Whether the basecall differs at most of its aligned bases, as no aligner would leave it.
@@ -64,12 +70,18 @@ impl Track {
 
     /// Base i owns samples `bounds[i]..bounds[i + 1]`.
     pub fn bounds(&self) -> Vec<usize> {
-        let mut bound = 0;
-        let advance = |&step: &u32| {
-            bound += step as usize;
+        let (mut bound, mut long) = (self.start as usize, self.long_dwells.iter());
+        let advance = |&dwell: &u8| {
+            bound += match dwell {
+                LONG => *long.next().expect("each has its entry") as usize,
+                short => short.into(),
+            };
             bound
         };
-        self.steps.iter().map(advance).collect()
+        let mut bounds = Vec::with_capacity(self.dwells.len() + 1);
+        bounds.push(self.start as usize);
+        bounds.extend(self.dwells.iter().map(advance));
+        bounds
     }
 }
 
@@ -167,6 +179,14 @@ pub mod tests {
         let call = [0, 10, 20, 50, 60, 90, 100];
         let bounds = Matches::of(&cigar("1S1M1I1M2D1M5N1M")).project(&call);
         assert_eq!(bounds, [10, 50, 53, 56, 60, 90, 100]);
+    }
+
+    #[test]
+    fn dwells_of_any_length_survive_their_packing() {
+        let bounds = [900, 900, 1154, 1409, 1665, 1666, 5_000_000];
+        let call = Basecall { bases: &[0; 6], qualities: &[0; 6], bounds: &bounds };
+        let track = Track::new(vec![0; 6], &Matches::identical(6), &call);
+        assert_eq!(track.bounds(), bounds.map(|bound| bound as usize));
     }
 
     #[test]

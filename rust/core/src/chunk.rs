@@ -1,6 +1,6 @@
 //! Cuts a planned read's chunks out of its signal.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 use half::{f16, slice::HalfFloatSliceExt};
 
@@ -92,15 +92,15 @@ impl Cutter {
         out: &mut Tensors,
     ) -> Result<Option<Profile>, Fate> {
         let (spec, track) = (&self.spec, &plan.track);
-        let mut signal: Vec<i16> = match spec.molecule {
-            Molecule::Dna => signal.to_vec(),
+        let mut signal: Cow<[i16]> = match spec.molecule {
+            Molecule::Dna => signal.into(),
             Molecule::Rna => widest(
                 #[inline(always)]
                 || signal.iter().rev().copied().collect(),
             ),
         };
         if spec.normalisation == Normalisation::Quantile {
-            normalise::clip_outliers(&mut signal);
+            normalise::clip_outliers(signal.to_mut());
         }
         let bounds = track.bounds();
         let expected = spec.levels.as_ref().map_or(Vec::new(), |t| t.expected(&track.bases));

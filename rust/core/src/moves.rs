@@ -5,6 +5,7 @@ use std::{borrow::Cow, ops::Range};
 use crate::{
     bam::{record::Record, tags::Integers},
     fate::Fate,
+    simd::widest,
     spec::Molecule,
 };
 
@@ -35,7 +36,10 @@ impl MoveTable {
             }
             _ => samples.into(),
         };
-        let mut bounds = base_blocks(moves);
+        let mut bounds = widest(
+            #[inline(always)]
+            || base_blocks(moves),
+        );
         if bounds.len() != bases || start < 0 {
             return Err(Fate::StaleMoves);
         }
@@ -58,6 +62,7 @@ impl MoveTable {
 }
 
 /// The blocks in which a base starts.
+#[inline(always)]
 fn base_blocks(moves: Integers) -> Vec<u32> {
     // Flags are 0 or 1, so at any width the lowest byte tells.
     let flags: Cow<[u8]> = match moves.width() {
@@ -70,16 +75,22 @@ fn base_blocks(moves: Integers) -> Vec<u32> {
     let mut blocks = Vec::with_capacity(flags.len() / 2);
     for (word, first) in words.iter().chain([&last]).zip((0..).step_by(64)) {
         let mut bits = as_bits(word);
-        blocks.extend((0..bits.count_ones()).map(|_| {
-            let block = first + bits.trailing_zeros();
-            bits &= bits - 1;
-            block
-        }));
+        let mut found = [0; 64];
+        let count = bits.count_ones() as usize;
+        // Whole eights spare the processor most of its wrong guesses at the loop's end.
+        for eight in &mut found.as_chunks_mut::<8>().0[..count.div_ceil(8)] {
+            for block in eight {
+                *block = first + bits.trailing_zeros();
+                bits &= bits.wrapping_sub(1);
+            }
+        }
+        blocks.extend_from_slice(&found[..count]);
     }
     blocks
 }
 
 /// The lowest bit of each byte, the first byte's lowest. The product gathers eight at a time.
+#[inline(always)]
 fn as_bits(flags: &[u8; 64]) -> u64 {
     flags.as_chunks().0.iter().rev().fold(0, |bits, &eight| {
         let lowest = u64::from_le_bytes(eight) & 0x0101_0101_0101_0101;

@@ -5,12 +5,16 @@
 #[inline(always)]
 pub fn widest<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") {
-        #[target_feature(enable = "avx2,f16c")]
+    if is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("f16c")
+        && is_x86_feature_detected!("bmi1")
+        && is_x86_feature_detected!("popcnt")
+    {
+        #[target_feature(enable = "avx2,f16c,bmi1,popcnt")]
         fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
             work()
         }
-        // SAFETY: the processor has both features.
+        // SAFETY: the processor has these features.
         return unsafe { with_avx2(work) };
     }
     work()
@@ -27,17 +31,6 @@ pub fn running_minimum(values: &[f32], lowest: &mut [f32]) {
     }
 }
 
-/// For each candidate, how many of the samples are lower. There are fewer than 32,768 samples.
-#[inline(always)]
-pub fn count_lower(samples: &[i16], candidates: [i16; 16]) -> [i16; 16] {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        // SAFETY: the processor has AVX2.
-        return unsafe { x86::count_lower(samples, candidates) };
-    }
-    candidates.map(|candidate| samples.iter().map(|&sample| i16::from(sample < candidate)).sum())
-}
-
 /// Does as many values as this processor's vectors can, and returns how many.
 #[allow(unused_variables)]
 fn running_minimum_of_vectors(values: &[f32], lowest: &mut [f32]) -> usize {
@@ -51,21 +44,7 @@ fn running_minimum_of_vectors(values: &[f32], lowest: &mut [f32]) -> usize {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::{arch::x86_64::*, mem::transmute};
-
-    #[target_feature(enable = "avx2")]
-    #[inline]
-    pub fn count_lower(samples: &[i16], candidates: [i16; 16]) -> [i16; 16] {
-        // SAFETY: both types are 32 bytes, of which any value is valid.
-        let candidates = unsafe { transmute::<[i16; 16], __m256i>(candidates) };
-        let mut counts = _mm256_setzero_si256();
-        for &sample in samples {
-            counts =
-                _mm256_sub_epi16(counts, _mm256_cmpgt_epi16(candidates, _mm256_set1_epi16(sample)));
-        }
-        // SAFETY: as above.
-        unsafe { transmute::<__m256i, [i16; 16]>(counts) }
-    }
+    use std::arch::x86_64::*;
 
     #[target_feature(enable = "avx2")]
     pub fn running_minimum(values: &[f32], lowest: &mut [f32]) -> usize {

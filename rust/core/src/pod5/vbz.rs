@@ -106,7 +106,11 @@ mod x86 {
             // SAFETY: both are 16 readable bytes, and the load needs no alignment.
             unsafe { _mm256_loadu2_m128i(high.as_ptr().cast(), low.as_ptr().cast()) }
         };
-        let (mut done, mut used, mut previous) = (0, 0, _mm256_setzero_si256());
+        // Hidden from the compiler, which would make two shuffles of one.
+        let last_of_half = std::hint::black_box(_mm256_set1_epi16(0x0f0e));
+        let (mut done, mut used) = (0, 0);
+        // For each half, the sum of all differences before it, and of those in it.
+        let (mut before, mut totals) = (_mm256_setzero_si256(), _mm256_setzero_si256());
         for (keys, out) in keys.as_chunks::<2>().0.iter().zip(signal.as_chunks_mut::<16>().0) {
             let Some(bytes) = data[used..].first_chunk::<32>() else { break };
             let [low, high] = keys.map(usize::from);
@@ -117,13 +121,12 @@ mod x86 {
             sums = _mm256_add_epi16(sums, _mm256_slli_si256(sums, 2));
             sums = _mm256_add_epi16(sums, _mm256_slli_si256(sums, 4));
             sums = _mm256_add_epi16(sums, _mm256_slli_si256(sums, 8));
-            let totals = _mm256_shuffle_epi8(sums, _mm256_set1_epi16(0x0f0e));
-            let swapped = _mm256_permute2x128_si256(totals, totals, 1);
-            let carried = _mm256_blend_epi32(_mm256_setzero_si256(), swapped, 0b1111_0000);
-            sums = _mm256_add_epi16(_mm256_add_epi16(sums, carried), previous);
+            let earlier = std::mem::replace(&mut totals, _mm256_shuffle_epi8(sums, last_of_half));
+            let between = _mm256_permute2x128_si256(earlier, totals, 0x21);
+            before = _mm256_add_epi16(before, _mm256_add_epi16(earlier, between));
+            sums = _mm256_add_epi16(sums, before);
             // SAFETY: `out` is 32 writable bytes, and the store needs no alignment.
             unsafe { _mm256_storeu_si256(out.as_mut_ptr().cast(), sums) };
-            previous = _mm256_add_epi16(previous, _mm256_add_epi16(totals, swapped));
             done += 16;
             used += 16 + (low << 8 | high).count_ones() as usize;
         }

@@ -23,6 +23,8 @@ use crate::{
 
 /// The most text that a fetch decodes before it reaches its first base.
 const BLOCK_BYTES: usize = 4096;
+/// References no longer than a block, such as tRNAs, stay in memory up to this many bases in all.
+const HELD_BASES: usize = 4 << 20;
 
 pub struct Fasta {
     path: PathBuf,
@@ -31,6 +33,8 @@ pub struct Fasta {
     store: (File, PathBuf),
     /// The blocks of each of the BAM's references, once it has been read, and then its end.
     blocks: Vec<OnceLock<Vec<Block>>>,
+    /// The base codes of those that stay in memory, once a read has needed them.
+    held: Vec<Option<OnceLock<Vec<u8>>>>,
     scan: Mutex<Scan>,
 }
 
@@ -78,25 +82,19 @@ impl Fasta {
             header: header.clone(),
             store,
             blocks: vec![OnceLock::new(); header.references.len()],
+            held: room_for_short_references(header),
             scan: Mutex::new(Scan { text, offset, is_copying, ambiguities, failure: None }),
         })
     }
 
     /// Base codes of `exons`, which lie within the reference's length.
     pub fn fetch(&self, reference: usize, exons: &[Range<u64>]) -> Result<Vec<u8>> {
-        let blocks = self.blocks(reference)?;
-        let (mut bases, mut text) = (Vec::new(), Vec::new());
+        let mut bases = Vec::new();
         for exon in exons.iter().filter(|exon| !exon.is_empty()) {
-            let first = blocks[blocks.partition_point(|block| block.first_base <= exon.start) - 1];
-            let end = blocks[blocks.partition_point(|block| block.first_base < exon.end)];
-            text.resize((end.offset - first.offset) as usize, 0);
-            self.store.0.read_exact_at(&mut text, first.offset).at(&self.store.1)?;
-            text.retain(|&letter| is_base(letter));
-            let span =
-                (exon.start - first.first_base) as usize..(exon.end - first.first_base) as usize;
-            let letters =
-                text.get(span).ok_or_else(|| self.wrong_file("it changed while in use"))?;
-            bases.extend(letters.iter().map(|&letter| code(letter)));
+            match self.held(reference)? {
+                Some(whole) => bases.extend(&whole[exon.start as usize..exon.end as usize]),
+                None => self.read(reference, exon, &mut bases)?,
+            }
         }
         Ok(bases)
     }
@@ -111,6 +109,35 @@ impl Fasta {
 
     pub fn wrong_file(&self, cause: &str) -> Error {
         Error::at(&self.path, format!("{cause}; give the FASTA that the reads were aligned to"))
+    }
+
+    fn held(&self, reference: usize) -> Result<Option<&Vec<u8>>> {
+        let Some(held) = &self.held[reference] else { return Ok(None) };
+        if held.get().is_none() {
+            let mut whole = Vec::new();
+            self.read(reference, &(0..self.header.references[reference].1.into()), &mut whole)?;
+            held.get_or_init(|| whole);
+        }
+        Ok(held.get())
+    }
+
+    /// Appends the codes of a span that is not empty.
+    fn read(&self, reference: usize, span: &Range<u64>, bases: &mut Vec<u8>) -> Result<()> {
+        let blocks = self.blocks(reference)?;
+        let first = blocks[blocks.partition_point(|block| block.first_base <= span.start) - 1];
+        let end = blocks[blocks.partition_point(|block| block.first_base < span.end)];
+        let mut text = vec![0; (end.offset - first.offset) as usize];
+        self.store.0.read_exact_at(&mut text, first.offset).at(&self.store.1)?;
+        let mut kept = 0;
+        for at in 0..text.len() {
+            let letter = text[at];
+            text[kept] = code(letter);
+            kept += usize::from(is_base(letter));
+        }
+        let [start, end] = [span.start, span.end].map(|at| (at - first.first_base) as usize);
+        let codes = text[..kept].get(start..end);
+        bases.extend(codes.ok_or_else(|| self.wrong_file("it changed while in use"))?);
+        Ok(())
     }
 
     fn blocks(&self, reference: usize) -> Result<&[Block]> {
@@ -180,6 +207,16 @@ impl Fasta {
             scan.text.consume(length);
         }
     }
+}
+
+fn room_for_short_references(header: &Header) -> Vec<Option<OnceLock<Vec<u8>>>> {
+    let mut bases = 0;
+    let room = |&(_, length): &(String, u32)| {
+        let is_short = length as usize <= BLOCK_BYTES;
+        bases += if is_short { length as usize } else { 0 };
+        (is_short && bases <= HELD_BASES).then(OnceLock::new)
+    };
+    header.references.iter().map(room).collect()
 }
 
 /// The file, if it is a plain one whose first title starts after `blank` bytes.

@@ -1,5 +1,6 @@
 //! Arithmetic on one read's signal.
 
+mod counting;
 pub mod levels;
 pub mod levels_text;
 pub mod normalise;

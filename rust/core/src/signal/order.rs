@@ -2,13 +2,8 @@
 //!
 //! Comparisons of 16 samples at a time beat both sorting and a histogram.
 
-use std::array::from_fn;
-
-use crate::simd::{count_lower, widest};
-
-const LANES: usize = 16;
-/// Up to this many samples, comparing all pairs is quicker than a search.
-const FEW_SAMPLES: usize = 128;
+use super::counting;
+use crate::simd::widest;
 
 pub fn extremes(samples: &[i16]) -> Option<(i16, i16)> {
     let widen = |(low, high): (i16, i16), &sample: &i16| (low.min(sample), high.max(sample));
@@ -21,11 +16,11 @@ pub fn extremes(samples: &[i16]) -> Option<(i16, i16)> {
 
 /// The samples with these ranks, counted from 0.
 pub fn ranked(samples: &[i16], ranks: [usize; 2]) -> Option<[i16; 2]> {
-    if (1..=FEW_SAMPLES).contains(&samples.len()) {
-        return Some(ranked_among_few(samples, ranks));
+    if let Some(found) = counting::ranked_among_few(samples, ranks) {
+        return Some(found);
     }
     let (lowest, highest) = extremes(samples)?;
-    let count = |value| count_within(samples, lowest.into(), value);
+    let count = |value| counting::within(samples, lowest.into(), value);
     Some(search(lowest.into(), highest.into(), samples.len(), ranks, count).map(|at| at as i16))
 }
 
@@ -38,10 +33,10 @@ pub fn middle(samples: &[i16]) -> Option<[i16; 2]> {
 pub fn median_and_deviation(samples: &[i16]) -> Option<(f64, f64)> {
     let ranks = middle_ranks(samples.len())?;
     let (lowest, highest) = extremes(samples).map(|ends| (i32::from(ends.0), i32::from(ends.1)))?;
-    let count = |value| count_within(samples, lowest, value);
+    let count = |value| counting::within(samples, lowest, value);
     let twice_median: i32 = search(lowest, highest, samples.len(), ranks, count).iter().sum();
     let (below, above) = (twice_median >> 1, (twice_median + 1) >> 1);
-    let count = |reach: i32| count_within(samples, below - reach, above + reach);
+    let count = |reach: i32| counting::within(samples, below - reach, above + reach);
     let farthest = (below - lowest).max(highest - above);
     let twice_reach: i32 = search(0, farthest, samples.len(), ranks, count).iter().sum();
     Some((f64::from(twice_median) / 2.0, f64::from(twice_reach + above - below) / 2.0))
@@ -75,48 +70,6 @@ fn search(
         }
     }
     brackets.map(|[_, high]| high.0)
-}
-
-/// How many samples lie in `low..=high`, which holds at least one 16-bit value.
-fn count_within(samples: &[i16], low: i32, high: i32) -> usize {
-    let (low, high) = (low.max(i16::MIN.into()), high.min(i16::MAX.into()));
-    // Shifted so that `low` becomes the least 16-bit value, one comparison tests both ends.
-    let shift = (low as i16).wrapping_sub(i16::MIN);
-    let limit = (high as i16).wrapping_sub(shift);
-    let is_outside = |sample: &i16| u16::from(sample.wrapping_sub(shift) > limit);
-    let mut inside = samples.len();
-    for part in samples.chunks(1 << 15) {
-        let outside: u16 = widest(
-            #[inline(always)]
-            || part.iter().map(is_outside).sum(),
-        );
-        inside -= usize::from(outside);
-    }
-    inside
-}
-
-/// The sample of a rank is the greatest one that has no more than that many below it.
-fn ranked_among_few(samples: &[i16], ranks: [usize; 2]) -> [i16; 2] {
-    widest(
-        #[inline(always)]
-        || {
-            let mut best = [i16::MIN; 2];
-            for start in (0..samples.len()).step_by(LANES) {
-                // The last block overlaps the one before, or repeats its last sample.
-                let block = samples[start..].first_chunk().or(samples.last_chunk()).copied();
-                let candidates =
-                    block.unwrap_or_else(|| from_fn(|at| samples[at.min(samples.len() - 1)]));
-                let below = count_lower(samples, candidates);
-                for (best, rank) in best.iter_mut().zip(ranks) {
-                    for lane in 0..LANES {
-                        let fits = below[lane] <= rank as i16;
-                        *best = (*best).max(if fits { candidates[lane] } else { i16::MIN });
-                    }
-                }
-            }
-            best
-        },
-    )
 }
 
 #[cfg(test)]
