@@ -17,6 +17,7 @@ pub mod moves;
 pub mod plan;
 pub mod pod5;
 pub mod reference;
+mod relay;
 pub mod signal;
 mod simd;
 pub mod sites;

@@ -8,7 +8,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use noodles_bgzf as bgzf;
 use noodles_sam::{
     self as sam,
     alignment::io::Write as _,
@@ -17,6 +16,7 @@ use noodles_sam::{
 
 use super::{
     header::{Header, invalid, read_block},
+    inflate::Inflater,
     record::Record,
 };
 use crate::{
@@ -94,10 +94,7 @@ fn open_bgzf(path: &Path, threads: usize) -> Result<Text> {
         return Err(Error::damaged(path, "the BAM has no end marker"));
     }
     let file = BufReader::with_capacity(1 << 20, file);
-    Ok(match NonZero::new(threads).filter(|threads| threads.get() > 1) {
-        Some(threads) => Box::new(bgzf::io::MultithreadedReader::with_worker_count(threads, file)),
-        None => Box::new(bgzf::io::Reader::new(file)),
-    })
+    Ok(Box::new(Inflater::start(file, threads).map_err(Error::too_many_threads)?))
 }
 
 fn is_sam(start: &[u8]) -> bool {

@@ -26,7 +26,7 @@ impl Header {
         Ok(Self::new(text, references.ok_or_else(|| invalid("an @SQ line lacks SN or LN"))?))
     }
 
-    pub fn read(stream: &mut impl io::Read) -> io::Result<Self> {
+    pub fn read(stream: &mut impl io::BufRead) -> io::Result<Self> {
         let mut magic = [0; 4];
         stream.read_exact(&mut magic)?;
         let text = read_text(stream)?;
@@ -105,18 +105,22 @@ fn read_u32(stream: &mut impl io::Read) -> io::Result<u32> {
     Ok(u32::from_le_bytes(bytes))
 }
 
-fn read_text(stream: &mut impl io::Read) -> io::Result<String> {
+fn read_text(stream: &mut impl io::BufRead) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&read_block(stream)?).trim_end_matches('\0').to_owned())
 }
 
 /// Reads bytes that follow their length. Memory grows with the data, whatever the length claims.
-pub fn read_block(stream: &mut impl io::Read) -> io::Result<Vec<u8>> {
+pub fn read_block(stream: &mut impl io::BufRead) -> io::Result<Vec<u8>> {
     let length = read_u32(stream)? as usize;
-    let mut block = Vec::new();
+    let mut block = Vec::with_capacity(length.min(1 << 20));
     while block.len() < length {
-        let start = block.len();
-        block.resize(length.min(start + (1 << 20)), 0);
-        stream.read_exact(&mut block[start..])?;
+        let buffered = stream.fill_buf()?;
+        let part = buffered.len().min(length - block.len());
+        if part == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        block.extend_from_slice(&buffered[..part]);
+        stream.consume(part);
     }
     Ok(block)
 }

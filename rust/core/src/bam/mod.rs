@@ -2,6 +2,7 @@
 
 pub mod file;
 pub mod header;
+mod inflate;
 pub mod record;
 pub mod source;
 pub mod tags;

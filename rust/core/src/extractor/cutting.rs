@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
 use super::{Progress, batch::Batch};
 use crate::{
     chunk::Cutter,
@@ -11,16 +9,18 @@ use crate::{
     fate::{Fate, Ledger},
     plan::Plan,
     pod5::{
+        container::Traffic,
         index::Index,
         sweep::{self, SignalRow, Sweep},
     },
+    relay::{Relay, Task},
     spill::Sorted,
 };
 
-/// The POD5 data read, and the chunk data made, in one step.
+/// Bytes of POD5 read and chunks made: in a thread's piece, in a step, and ahead of the caller.
+const PIECE_BYTES: u64 = 1 << 20;
 const STEP_BYTES: u64 = 16 << 20;
-/// Pieces that a step is cut into for each thread, so that they finish together.
-const PIECES_PER_THREAD: usize = 16;
+const AHEAD_BYTES: usize = 32 << 20;
 /// One long read of junk must not decide whether a sample's signal and bases belong together.
 const FEWEST_PROFILES: usize = 10;
 
@@ -36,90 +36,93 @@ struct Loaded {
 /// The chunks, and each read's name and fate, for one recipe.
 type Outcome = (Batch, Vec<(Vec<u8>, Fate)>);
 
-pub struct Cutting {
-    index: Arc<Index>,
-    cutters: Vec<Cutter>,
-    loader: Loader,
-    /// Loaded during the previous step, while the reads before them were cut.
-    waiting: Vec<Loaded>,
+struct Piece {
+    outcomes: Vec<Outcome>,
+    records: u64,
+    bytes: u64,
+    /// Up to the end of this piece.
+    traffic: Traffic,
 }
 
-struct Loader {
-    plans: Option<Sorted>,
+pub struct Cutting(Relay<Piece, Error>);
+
+/// Reads the signal of the plans, in their order.
+pub struct Loader {
+    index: Arc<Index>,
+    cutters: Arc<Vec<Cutter>>,
     sweep: Sweep,
-    /// The size of the largest recipe's chunk, which limits the sites in a step.
+    /// The size of the largest recipe's chunk, which limits the sites in a piece.
     chunk_bytes: u64,
     /// Bases still to profile, and the most that one read may give.
     profile_bases: (usize, usize),
 }
 
 impl Cutting {
-    pub fn new(index: Arc<Index>, cutters: Vec<Cutter>, profile_bases: usize) -> Self {
-        let chunk_bytes = cutters.iter().map(|cutter| cutter.spec.chunk_bytes()).max().unwrap_or(0);
-        let profile_bases = (profile_bases, profile_bases.div_ceil(FEWEST_PROFILES));
-        let loader =
-            Loader { plans: None, sweep: Sweep::new(index.clone()), chunk_bytes, profile_bases };
-        Self { index, cutters, loader, waiting: Vec::new() }
+    pub fn start(mut loader: Loader, mut plans: Sorted, threads: usize) -> Result<Self> {
+        let pieces = Relay::start(threads, AHEAD_BYTES, move || loader.next_task(&mut plans));
+        pieces.map(Self).map_err(Error::too_many_threads)
     }
 
-    pub fn start(&mut self, plans: Sorted) {
-        self.loader.plans = Some(plans);
-    }
-
+    /// One batch for each ledger's recipe. Where batches end does not depend on the threads.
     pub fn step(
         &mut self,
         ledgers: &mut [Ledger],
         progress: &mut Progress,
     ) -> Result<Option<Vec<Batch>>> {
-        let mut current = std::mem::take(&mut self.waiting);
-        if current.is_empty() {
-            current = self.loader.load_some()?;
-        }
-        if current.is_empty() {
-            return Ok(None);
-        }
-        let size = current.len().div_ceil(PIECES_PER_THREAD * rayon::current_num_threads());
-        let cut = |piece| cut_piece(piece, &self.cutters, &self.index);
-        let (next, pieces): (_, Vec<_>) = rayon::join(
-            || self.loader.load_some(),
-            || current.par_chunks(size).with_max_len(1).map(cut).collect(),
-        );
-        let mut parts: Vec<Vec<Batch>> = self.cutters.iter().map(|_| Vec::new()).collect();
-        for piece in pieces {
-            for (recipe, (batch, fates)) in piece?.into_iter().enumerate() {
+        let mut parts: Vec<Vec<Batch>> = ledgers.iter().map(|_| Vec::new()).collect();
+        let mut bytes = 0;
+        while bytes < STEP_BYTES
+            && let Some(piece) = self.0.receive()?
+        {
+            for (recipe, (batch, fates)) in piece.outcomes.into_iter().enumerate() {
                 fates.iter().try_for_each(|(name, fate)| ledgers[recipe].record(name, *fate))?;
                 parts[recipe].push(batch);
             }
+            bytes += piece.bytes;
+            progress.cut += piece.records;
+            progress.traffic = piece.traffic;
         }
-        self.waiting = next?;
-        progress.cut += current.len() as u64;
-        progress.traffic = self.loader.sweep.traffic();
-        Ok(Some(parts.into_iter().map(Batch::concat).collect()))
+        Ok((bytes > 0).then(|| parts.into_iter().map(Batch::concat).collect()))
     }
 }
 
 impl Loader {
-    fn load_some(&mut self) -> Result<Vec<Loaded>> {
-        let Some(plans) = &mut self.plans else { return Ok(Vec::new()) };
-        let (mut loaded, mut made) = (Vec::new(), 0);
-        let limit = self.sweep.traffic().bytes + STEP_BYTES;
-        while self.sweep.traffic().bytes < limit && made < STEP_BYTES {
-            let Some((position, plans)) = plans.pop()? else { break };
-            let size = Size::of(&plans);
-            made += size.sites * self.chunk_bytes + plans.len() as u64;
+    pub fn new(index: Arc<Index>, cutters: Vec<Cutter>, profile_bases: usize) -> Self {
+        Self {
+            sweep: Sweep::new(index.clone()),
+            index,
+            chunk_bytes: cutters.iter().map(|cutter| cutter.spec.chunk_bytes()).max().unwrap_or(0),
+            cutters: Arc::new(cutters),
+            profile_bases: (profile_bases, profile_bases.div_ceil(FEWEST_PROFILES)),
+        }
+    }
+
+    fn next_task(&mut self, plans: &mut Sorted) -> Result<Option<Task<Piece, Error>>> {
+        let (loaded, bytes) = self.load_some(plans)?;
+        let (records, traffic) = (loaded.len() as u64, self.sweep.traffic());
+        let (cutters, index) = (self.cutters.clone(), self.index.clone());
+        let work = move || {
+            Ok(Piece { outcomes: cut_piece(&loaded, &cutters, &index)?, records, bytes, traffic })
+        };
+        Ok((records > 0).then(|| Task::new(bytes as usize, work)))
+    }
+
+    fn load_some(&mut self, plans: &mut Sorted) -> Result<(Vec<Loaded>, u64)> {
+        let (mut loaded, mut bytes) = (Vec::new(), 0);
+        while bytes < PIECE_BYTES
+            && let Some((position, plans)) = plans.pop()?
+        {
+            let (size, read_before) = (Size::of(&plans), self.sweep.traffic().bytes);
+            let rows = self.sweep.rows(position)?;
+            bytes += self.sweep.traffic().bytes - read_before;
+            bytes += size.sites * self.chunk_bytes + plans.len() as u64;
             let (left, most) = &mut self.profile_bases;
             let profile_bases = if *left > 0 { size.bases.min(*most) } else { 0 };
             *left = left.saturating_sub(profile_bases);
-            let rows = self.sweep.rows(position)?;
-            loaded.push(Loaded {
-                position,
-                sites: size.sites as usize,
-                rows,
-                plans,
-                profile_bases,
-            });
+            let sites = size.sites as usize;
+            loaded.push(Loaded { position, sites, rows, plans, profile_bases });
         }
-        Ok(loaded)
+        Ok((loaded, bytes))
     }
 }
 
@@ -136,13 +139,13 @@ impl Size {
     }
 }
 
-pub fn encode(plans: &[Option<Plan>]) -> Vec<u8> {
+pub fn encode(plans: &[Option<Plan>], out: &mut Vec<u8>) {
     let size = Size {
         sites: plans.iter().flatten().map(|plan| plan.sites.len() as u64).sum(),
         bases: plans.iter().flatten().map(|plan| plan.track.bases.len()).max().unwrap_or(0),
     };
-    let capacity = 5 * size.bases + 16 * size.sites as usize + 64;
-    postcard::to_extend(&(size, plans), Vec::with_capacity(capacity)).expect("plans are plain data")
+    let encoded = postcard::to_extend(&(size, plans), std::mem::take(out));
+    *out = encoded.expect("plans are plain data");
 }
 
 fn cut_piece(piece: &[Loaded], cutters: &[Cutter], index: &Index) -> Result<Vec<Outcome>> {

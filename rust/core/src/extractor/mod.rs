@@ -6,14 +6,17 @@ mod planning;
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde::{Deserialize, Serialize};
 
-use self::{batch::Batch, cutting::Cutting, planning::Planning};
+use self::{
+    batch::Batch,
+    cutting::{Cutting, Loader},
+    planning::{Intake, Planning},
+};
 use crate::{
     bam::{header::Header, source::Source},
     chunk::Cutter,
-    error::{Error, Result},
+    error::Result,
     fate::Ledger,
     plan::Planner,
     pod5::{container::Traffic, index::Index},
@@ -82,15 +85,17 @@ pub struct Progress {
 
 pub struct Extractor {
     pub header: Header,
-    pool: ThreadPool,
-    planning: Option<Planning>,
-    cutting: Cutting,
+    threads: usize,
+    /// The first pass, and what the second will need.
+    planning: Option<(Planning, Loader)>,
+    cutting: Option<Cutting>,
     fasta: Option<Arc<Fasta>>,
     ledgers: Vec<Ledger>,
     progress: Progress,
 }
 
 impl Extractor {
+    /// With threads to spare, they start on the records at once.
     pub fn new(index: Arc<Index>, request: Request) -> Result<Self> {
         let records = request.records;
         let source = records.open()?;
@@ -115,14 +120,14 @@ impl Extractor {
         let triage = Triage::new(records.filter, &header, needs_alignment)?;
         let of_sites = planners.iter().filter_map(|planner| planner.sites.as_ref()?.warning());
         let warnings = of_sites.chain(triage.warning()).collect();
-        let planning = Planning::new(index.clone(), source, triage, planners, &records.scratch)?
-            .limited(request.max_records, request.max_reads);
-        let pool = ThreadPoolBuilder::new().num_threads(records.threads).build();
+        let intake = Intake::new(index.clone(), source, triage);
+        let intake = intake.limited(request.max_records, request.max_reads);
+        let planning = Planning::start(intake, planners, &records.scratch, records.threads)?;
         Ok(Self {
             header,
-            pool: pool.map_err(|error| Error(format!("{error}; ask for fewer threads")))?,
-            planning: Some(planning),
-            cutting: Cutting::new(index, cutters, request.profile_bases),
+            threads: records.threads,
+            planning: Some((planning, Loader::new(index, cutters, request.profile_bases))),
+            cutting: None,
             fasta,
             ledgers,
             progress: Progress { warnings, ..Progress::default() },
@@ -131,11 +136,11 @@ impl Extractor {
 
     /// Plans some more records, so that the caller can show progress. False once all are planned.
     pub fn plan_some(&mut self) -> Result<bool> {
-        let Some(mut planning) = self.planning.take() else { return Ok(false) };
-        if self.pool.install(|| planning.step(&mut self.ledgers, &mut self.progress))? {
-            self.planning = Some(planning);
+        let Some((mut planning, loader)) = self.planning.take() else { return Ok(false) };
+        if planning.step(&mut self.ledgers, &mut self.progress)? {
+            self.planning = Some((planning, loader));
         } else {
-            self.cutting.start(planning.finish()?);
+            self.cutting = Some(Cutting::start(loader, planning.finish()?, self.threads)?);
         }
         Ok(self.planning.is_some())
     }
@@ -143,8 +148,8 @@ impl Extractor {
     /// The next chunks of each recipe, in POD5 order, whatever the number of threads.
     pub fn next_batches(&mut self) -> Result<Option<Vec<Batch>>> {
         while self.plan_some()? {}
-        let step = || self.cutting.step(&mut self.ledgers, &mut self.progress);
-        let batches = self.pool.install(step)?;
+        let cutting = self.cutting.as_mut().expect("an error in planning ends the extraction");
+        let batches = cutting.step(&mut self.ledgers, &mut self.progress)?;
         if batches.is_none() {
             self.ledgers.iter_mut().try_for_each(Ledger::flush)?;
         }

@@ -1,91 +1,97 @@
 //! The first pass: BAM records become fates, or plans sorted by the position of their signal.
 
-use std::{collections::BinaryHeap, path::Path, sync::Arc};
-
-use rayon::prelude::*;
+use std::{
+    collections::{BTreeSet, BinaryHeap},
+    path::Path,
+    sync::Arc,
+};
 
 use super::{Progress, cutting::encode};
 use crate::{
     bam::{record::Record, source::Source},
-    error::Result,
+    error::{Error, Result},
     fate::{Fate, Ledger},
     plan::{Plan, Planner, Refusal},
     pod5::index::Index,
+    relay::{Relay, Task},
     spec::Anchor,
-    spill::{Sorted, Sorter},
+    spill::{Entries, Sorted, Sorter},
     triage::Triage,
 };
 
-const STEP_BYTES: usize = 4 << 20;
+/// Bytes of records: in a thread's piece, in a step, and planned but not yet taken in.
+const PIECE_BYTES: usize = 1 << 19;
+const STEP_BYTES: usize = 16 << 20;
+const AHEAD_BYTES: usize = 64 << 20;
 const SORT_BYTES: usize = 32 << 20;
 const MAX_GROUPS: usize = 10_000;
 
 /// A record, with the position of its signal or the reason that it is left out.
 type Triaged = (Record, std::result::Result<u32, Fate>);
 
-/// For each recipe, the record's fate if it has no plan; and all of its plans, encoded.
-type Planned = (Vec<Option<Fate>>, Option<Vec<u8>>);
-
 pub struct Planning {
-    intake: Intake,
-    planners: Vec<Planner>,
+    pieces: Relay<Planned, Error>,
     sorter: Sorter,
-    /// Read during the previous step, while the records before them were planned.
-    waiting: Vec<Triaged>,
 }
 
-struct Intake {
+/// Reads the records, and makes the decisions that depend on those before.
+pub struct Intake {
     index: Arc<Index>,
     source: Source,
     triage: Triage,
-    max_records: u64,
+    records_left: u64,
     /// A number of reads, and that many of the lowest positions seen.
     lowest: Option<(usize, BinaryHeap<u32>)>,
 }
 
+/// What became of some records.
+#[derive(Default)]
+struct Planned {
+    records: u64,
+    has_moves: bool,
+    read_groups: BTreeSet<String>,
+    /// The recipe, the read's name and its fate, wherever a recipe has no plan for a record.
+    refused: Vec<(usize, Vec<u8>, Fate)>,
+    /// Each record's encoded plans, by the position of its signal.
+    plans: Entries,
+}
+
 impl Planning {
-    pub fn new(
-        index: Arc<Index>,
-        source: Source,
-        triage: Triage,
+    pub fn start(
+        mut intake: Intake,
         planners: Vec<Planner>,
         scratch: &Path,
+        threads: usize,
     ) -> Result<Self> {
-        let intake = Intake { index, source, triage, max_records: u64::MAX, lowest: None };
-        Ok(Self {
-            intake,
-            planners,
-            sorter: Sorter::new(scratch, SORT_BYTES)?,
-            waiting: Vec::new(),
-        })
-    }
-
-    pub fn limited(mut self, max_records: Option<u64>, max_reads: Option<usize>) -> Self {
-        self.intake.max_records = max_records.unwrap_or(u64::MAX);
-        self.intake.lowest = max_reads.map(|count| (count, BinaryHeap::new()));
-        self
+        let planners = Arc::new(planners);
+        let input = move || {
+            let (records, bytes) = intake.read_piece()?;
+            let (planners, index) = (planners.clone(), intake.index.clone());
+            let is_piece = !records.is_empty();
+            let work = move || Planned::of(records, &planners, &index);
+            Ok(is_piece.then(|| Task::new(bytes, work)))
+        };
+        let sorter = Sorter::new(scratch, SORT_BYTES)?;
+        let pieces = Relay::start(threads, AHEAD_BYTES, input).map_err(Error::too_many_threads)?;
+        Ok(Self { pieces, sorter })
     }
 
     /// False once every record has been planned.
     pub fn step(&mut self, ledgers: &mut [Ledger], progress: &mut Progress) -> Result<bool> {
-        let (current, index) = (std::mem::take(&mut self.waiting), self.intake.index.clone());
-        let plan = |triaged| plan_record(triaged, &self.planners, &index);
-        let (next, planned): (_, Vec<_>) = rayon::join(
-            || self.intake.read_some(progress),
-            || current.par_iter().map(plan).collect(),
-        );
-        for ((record, position), planned) in current.iter().zip(planned) {
-            let (fates, plans) = planned?;
-            for (ledger, fate) in ledgers.iter_mut().zip(fates) {
-                fate.map_or(Ok(()), |fate| ledger.record(record.name(), fate))?;
+        for _ in 0..STEP_BYTES / PIECE_BYTES {
+            let Some(piece) = self.pieces.receive()? else { return Ok(false) };
+            for (recipe, name, fate) in &piece.refused {
+                ledgers[*recipe].record(name, *fate)?;
             }
-            if let (Ok(position), Some(plans)) = (position, plans) {
-                progress.planned += 1;
-                self.sorter.push(*position, plans)?;
+            piece.plans.iter().try_for_each(|(at, plans)| self.sorter.push(at, plans))?;
+            progress.records += piece.records;
+            progress.planned += piece.plans.iter().len() as u64;
+            progress.has_moves |= piece.has_moves;
+            if progress.read_groups.len() < MAX_GROUPS {
+                progress.read_groups.extend(piece.read_groups);
             }
         }
-        self.waiting = next?;
-        Ok(!self.waiting.is_empty())
+        Ok(true)
     }
 
     pub fn finish(self) -> Result<Sorted> {
@@ -94,21 +100,25 @@ impl Planning {
 }
 
 impl Intake {
-    fn read_some(&mut self, progress: &mut Progress) -> Result<Vec<Triaged>> {
+    pub fn new(index: Arc<Index>, source: Source, triage: Triage) -> Self {
+        Self { index, source, triage, records_left: u64::MAX, lowest: None }
+    }
+
+    pub fn limited(self, max_records: Option<u64>, max_reads: Option<usize>) -> Self {
+        let lowest = max_reads.map(|count| (count, BinaryHeap::new()));
+        Self { records_left: max_records.unwrap_or(u64::MAX), lowest, ..self }
+    }
+
+    fn read_piece(&mut self) -> Result<(Vec<Triaged>, usize)> {
         let (mut records, mut bytes) = (Vec::new(), 0);
-        while bytes < STEP_BYTES && progress.records < self.max_records {
+        while bytes < PIECE_BYTES && self.records_left > 0 {
             let Some(record) = self.source.next_record()? else { break };
-            progress.records += 1;
-            progress.has_moves = progress.has_moves || record.array(b"mv").is_some();
-            let group = String::from_utf8_lossy(record.text(b"RG").unwrap_or_default());
-            if !progress.read_groups.contains(&*group) && progress.read_groups.len() < MAX_GROUPS {
-                progress.read_groups.insert(group.into_owned());
-            }
+            self.records_left -= 1;
             bytes += record.bytes().len();
             let position = self.triage.admit(&record, &self.index).and_then(|at| self.if_early(at));
             records.push((record, position));
         }
-        Ok(records)
+        Ok((records, bytes))
     }
 
     fn if_early(&mut self, position: u32) -> std::result::Result<u32, Fate> {
@@ -119,30 +129,57 @@ impl Intake {
     }
 }
 
+impl Planned {
+    fn of(records: Vec<Triaged>, planners: &[Planner], index: &Index) -> Result<Self> {
+        let mut planned = Self { plans: Entries::with_capacity(PIECE_BYTES), ..Self::default() };
+        for triaged in records {
+            planned.note(&triaged.0);
+            planned.plan(&triaged, planners, index)?;
+        }
+        Ok(planned)
+    }
+
+    fn note(&mut self, record: &Record) {
+        self.records += 1;
+        self.has_moves = self.has_moves || record.array(b"mv").is_some();
+        let group = String::from_utf8_lossy(record.text(b"RG").unwrap_or_default());
+        if !self.read_groups.contains(&*group) {
+            self.read_groups.insert(group.into_owned());
+        }
+    }
+
+    fn plan(&mut self, triaged: &Triaged, planners: &[Planner], index: &Index) -> Result<()> {
+        let (record, position) = triaged;
+        let mut plans = Vec::with_capacity(planners.len());
+        for (recipe, planner) in planners.iter().enumerate() {
+            plans.push(match plan_record(triaged, planner, index) {
+                Ok(plan) => Some(plan),
+                Err(Refusal::Fate(fate)) => {
+                    self.refused.push((recipe, record.name().to_vec(), fate));
+                    None
+                }
+                Err(Refusal::Fatal(error)) => return Err(error),
+            });
+        }
+        if let (Ok(position), true) = (position, plans.iter().any(Option::is_some)) {
+            self.plans.push(*position, |encoded| encode(&plans, encoded));
+        }
+        Ok(())
+    }
+}
+
 fn plan_record(
     (record, position): &Triaged,
-    planners: &[Planner],
+    planner: &Planner,
     index: &Index,
-) -> Result<Planned> {
-    let (mut fates, mut plans) = (Vec::new(), Vec::<Option<Plan>>::new());
-    for planner in planners {
-        let lacks_alignment = planner.anchor == Anchor::Reference && record.placement().is_none();
-        let outcome = match *position {
-            // Triage let it through for a recipe that needs no alignment.
-            Ok(_) | Err(Fate::Filtered | Fate::MissingFromPod5) if lacks_alignment => {
-                Err(Fate::Unmapped.into())
-            }
-            Ok(position) => planner.plan(record, index.reads[position as usize].samples),
-            Err(fate) => Err(fate.into()),
-        };
-        let (plan, fate) = match outcome {
-            Ok(plan) => (Some(plan), None),
-            Err(Refusal::Fate(fate)) => (None, Some(fate)),
-            Err(Refusal::Fatal(error)) => return Err(error),
-        };
-        plans.push(plan);
-        fates.push(fate);
+) -> std::result::Result<Plan, Refusal> {
+    let lacks_alignment = planner.anchor == Anchor::Reference && record.placement().is_none();
+    match *position {
+        // Triage let it through for a recipe that needs no alignment.
+        Ok(_) | Err(Fate::Filtered | Fate::MissingFromPod5) if lacks_alignment => {
+            Err(Fate::Unmapped.into())
+        }
+        Ok(position) => planner.plan(record, index.reads[position as usize].samples),
+        Err(fate) => Err(fate.into()),
     }
-    let encoded = fates.contains(&None).then(|| encode(&plans));
-    Ok((fates, encoded))
 }
