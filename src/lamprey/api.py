@@ -18,7 +18,8 @@ from lamprey.model import runtime
 from lamprey.predict import passes
 from lamprey.predict.settings import Calling, Outputs, Scoring
 from lamprey.predict.suitability import require_same_chunks
-from lamprey.reads.prepare import Cutting, Labelling, Preparation
+from lamprey.reads.cutting import Cutting, Labelling, start_sample
+from lamprey.reads.prepare import Preparation
 from lamprey.settings.base import Settings, Threads, explain, nearest
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
@@ -46,7 +47,7 @@ def extract(pod5: Paths, bam: Paths, **settings: Any) -> TensorCorpus:
     sample = own.labelling.sample or own.cutting.files.bam[0].stem
     with TemporaryDirectory(prefix="lamprey-") as scratch:
         labelling = own.labelling.model_copy(update={"sample": sample})
-        preparation = Preparation(own.cutting, labelling, Path(scratch))
+        preparation = Preparation(start_sample(own.cutting, labelling, Path(scratch)))
         parts = list(preparation.batches())
         manifest, _ = preparation.finish(is_shard=False)
     return TensorCorpus.from_chunks(parts, manifest)

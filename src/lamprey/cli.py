@@ -80,7 +80,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Start-up makes many lasting objects and little garbage, and pydantic needs no plugin.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     # Slurm ends a job with SIGTERM; exiting this way removes its partial outputs.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("error: stopped (cancelled, or out of time)"))
     start_logging()

@@ -23,9 +23,10 @@ from support.reads import (
 
 from lamprey.errors import LampreyError
 from lamprey.extension import native
-from lamprey.reads.extraction import Extraction, Recipe, Scope
+from lamprey.reads.extraction import Extraction
 from lamprey.reads.files import OpenReads
 from lamprey.reads.level_tables import load_table
+from lamprey.reads.request import Recipe, Request, Scope
 from lamprey.settings.channels import CHANNELS
 from lamprey.settings.chunks import ChunkSettings
 from lamprey.settings.reads import Filter, ReadFiles, Sites
@@ -100,7 +101,7 @@ def run(folder, target, rng):
     sites = Sites(bed=folder / "bed") if target == "bed" else Sites(motif="N", offset=0)
     fasta = folder / "ref.fa" if target == "ref.fa" or rng.random() < 0.5 else None
     # Reading the batches to their end also checks that the fates sum to the records.
-    extraction = Extraction(reads, [Recipe(spec, sites)], Scope(Filter(), fasta))
+    extraction = Extraction(Request(reads, [Recipe(spec, sites)], Scope(Filter(), fasta)))
     list(extraction.batches())
     extraction.origin()
     kept = folder / "kept.pod5"

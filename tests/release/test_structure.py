@@ -107,6 +107,11 @@ def test_only_training_commands_load_torch():
     subprocess.run([sys.executable, "-c", probe], check=True)
 
 
+def test_prepare_can_start_on_the_bam_before_the_array_libraries_load():
+    probe = "import sys, lamprey.commands.prepare; print({'numpy', 'pyarrow'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "set()\n"
+
+
 def test_every_library_that_is_imported_is_declared_and_pinned():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
     requirements = map(Requirement, project["project"]["dependencies"])

@@ -6,8 +6,11 @@ use lamprey_core::{
     extractor::{self, Request, batch::Batch},
     signal::levels::LevelTable,
 };
-use numpy::{IntoPyArray, PyArrayMethods, PyReadonlyArray1};
-use pyo3::{prelude::*, types::PyDict};
+use numpy::IntoPyArray;
+use pyo3::{
+    prelude::*,
+    types::{PyBytes, PyDict},
+};
 
 use crate::{files::Pod5Index, from_json, to_json, to_python};
 
@@ -22,18 +25,20 @@ impl Extractor {
 
 #[pymethods]
 impl Extractor {
-    /// `levels` holds each recipe's level table and its centre.
+    /// `levels` holds each recipe's level table, as little-endian floats, and its centre.
     #[new]
     fn new(
         py: Python<'_>,
         index: &Pod5Index,
         request: &str,
-        levels: Vec<Option<(PyReadonlyArray1<'_, f32>, usize)>>,
+        levels: Vec<Option<(Bound<'_, PyBytes>, usize)>>,
     ) -> PyResult<Self> {
         let mut request: Request = from_json(request)?;
         for (recipe, table) in request.recipes.iter_mut().zip(levels) {
             if let Some((values, centre)) = table {
-                recipe.spec.levels = Some(LevelTable { values: values.to_vec()?, centre });
+                let values =
+                    values.as_bytes().as_chunks().0.iter().copied().map(f32::from_le_bytes);
+                recipe.spec.levels = Some(LevelTable { values: values.collect(), centre });
             }
         }
         let inner = py.detach(|| extractor::Extractor::new(index.0.clone(), request));

@@ -4,7 +4,7 @@ from pathlib import Path
 from pydantic import Field
 
 from lamprey.reads.check import check_sample
-from lamprey.reads.prepare import Cutting
+from lamprey.reads.cutting import Cutting
 from lamprey.settings.base import Settings, UserPath
 from lamprey.storage import refuse_overwrite
 

@@ -3,8 +3,8 @@ from pydantic import Field
 from lamprey.errors import LampreyError
 from lamprey.pipeline.sheet import read_sheet
 from lamprey.progress import log
-from lamprey.reads.extraction import Scope
 from lamprey.reads.files import OpenReads
+from lamprey.reads.request import Scope
 from lamprey.reads.settle_levels import Profile, sample_profiles, settle
 from lamprey.settings.base import Settings, Threads, UserPath
 from lamprey.settings.chunks import Anchoring

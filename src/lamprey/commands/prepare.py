@@ -1,11 +1,8 @@
 from pydantic import Field
 
 from lamprey.corpus.manifest import MANIFEST_FILE
-from lamprey.corpus.table import SCHEMA
-from lamprey.corpus.writer import ChunkWriter, TableWriter
 from lamprey.errors import LampreyError
-from lamprey.reads.fates import FATES_FILE
-from lamprey.reads.prepare import Cutting, Labelling, Preparation
+from lamprey.reads.cutting import Cutting, Labelling, start_sample
 from lamprey.settings.base import Settings, UserPath
 from lamprey.settings.chunks import StoreMaps
 from lamprey.storage import refuse_overwrite, whole_folder
@@ -29,11 +26,8 @@ def run(options: Options) -> None:
     refuse_overwrite([options.out], [*cutting.inputs, labelling.read_labels])
     sample = labelling.sample or options.out.resolve().name
     with whole_folder(options.out, MANIFEST_FILE) as folder:
-        preparation = Preparation(cutting, labelling.model_copy(update={"sample": sample}), folder)
-        with ChunkWriter(folder, preparation.spec) as tensors, TableWriter(folder, SCHEMA) as table:
-            for chunks, rows in preparation.batches():
-                tensors.append(chunks if options.maps else chunks.without_maps())
-                table.append(rows)
-        manifest, fates = preparation.finish(options.shard)
-        fates.save(folder / FATES_FILE)
-        manifest.save(folder / MANIFEST_FILE)
+        started = start_sample(cutting, labelling.model_copy(update={"sample": sample}), folder)
+        # numpy and pyarrow load while the extractor's threads read the BAM.
+        from lamprey.reads.prepare import Preparation
+
+        Preparation(started).write(folder, stores_maps=options.maps, is_shard=options.shard)

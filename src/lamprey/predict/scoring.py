@@ -25,8 +25,9 @@ from lamprey.predict.runs import RunWriter
 from lamprey.predict.settings import Scoring
 from lamprey.predict.suitability import doubts, require_same_chemistry, sites_for
 from lamprey.progress import log, warn
-from lamprey.reads.extraction import Batch, Extraction, Recipe, Scope
+from lamprey.reads.extraction import Batch, Extraction
 from lamprey.reads.files import OpenReads
+from lamprey.reads.request import Recipe, Request, Scope
 from lamprey.settings.chunks import KMER_FLANK
 
 # The chunks that one thread scores at a time.
@@ -54,7 +55,7 @@ class Scorer:
                 replace(own, fate_listing=read_fates_file(folder, number))
                 for number, own in enumerate(recipes)
             ]
-        extraction = Extraction(reads, recipes, Scope(scoring.filter, scoring.reference))
+        extraction = Extraction(Request(reads, recipes, Scope(scoring.filter, scoring.reference)))
         warnings = warn(list(self._doubts(extraction)))
         self._score(extraction, folder, threads)
         log.info("%s", extraction.traffic())

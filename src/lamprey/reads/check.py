@@ -6,11 +6,12 @@ from typing import ClassVar
 
 from lamprey.progress import warn
 from lamprey.reads.chemistry import Chemistry, basecall_programs, known_faults
-from lamprey.reads.extraction import Extraction, Scope
+from lamprey.reads.cutting import Cutting
+from lamprey.reads.extraction import Extraction
 from lamprey.reads.fates import MEANING, Fates
 from lamprey.reads.pairing import Profiles
 from lamprey.reads.per_read import read_labels
-from lamprey.reads.prepare import Cutting
+from lamprey.reads.request import Request, Scope
 from lamprey.storage import Document
 
 RECORDS = 2_000
@@ -59,7 +60,8 @@ def check_sample(cutting: Cutting, labels: Path | None, scratch: Path) -> Check:
     recipe = replace(recipe, sites=None) if cutting.sites.is_empty else recipe
     bam, table, reference = reads.files.bam[0], recipe.spec.levels, cutting.reference
     read_ids = list(read_labels(labels)) if labels else None
-    extraction = Extraction(reads, [recipe], Scope(cutting.filter, reference, read_ids, RECORDS))
+    scope = Scope(cutting.filter, reference, read_ids, RECORDS)
+    extraction = Extraction(Request(reads, [recipe], scope))
     profiles = Profiles.of(extraction.profiles())
     if reference and reference.stat().st_size < QUICK_FASTA_BYTES:
         extraction.origin()

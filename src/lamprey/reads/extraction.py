@@ -2,55 +2,23 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 from lamprey.arrays import Array, offsets_of
 from lamprey.corpus.chunks import Chunks
-from lamprey.corpus.manifest import Ambiguities, Origin
+from lamprey.corpus.manifest import Origin
 from lamprey.errors import LampreyError
-from lamprey.extension import native
 from lamprey.progress import progress, warn
 from lamprey.reads.chemistry import basecall_models, detect
 from lamprey.reads.fates import MEANING, Fates
-from lamprey.reads.files import OpenReads, Traffic
-from lamprey.reads.level_tables import level_values
-from lamprey.reads.pairing import PROFILE_BASES, Profiles
-from lamprey.reads.per_read import read_anchors
+from lamprey.reads.files import Traffic
+from lamprey.reads.pairing import Profiles
+from lamprey.reads.request import Request
 from lamprey.settings.chunks import CONTEXT, KMER_FLANK, ChunkSpec
-from lamprey.settings.reads import Filter, Sites
 
 # A FASTA with more runs of N than this is not described in the corpus and the model.
 MAX_AMBIGUITIES = 20_000
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """One way to cut the reads. With no sites, they are only profiled."""
-
-    spec: ChunkSpec
-    sites: Sites | None
-    ambiguities: Ambiguities = field(default_factory=dict)
-    fate_listing: Path | None = None
-    # The level table is a published one that no stage has tried on reads yet.
-    has_untried_table: bool = False
-
-
-@dataclass(frozen=True)
-class Scope:
-    """Which reads to use, and what they were aligned to."""
-
-    filter: Filter
-    reference: Path | None
-    read_ids: Sequence[str] | None = None
-    max_records: int | None = None
-    max_reads: int | None = None
-    profile_bases: int = PROFILE_BASES
-
-    def sampled(self, reads: int, bases: int) -> Self:
-        return replace(self, max_reads=reads, profile_bases=bases)
 
 
 @dataclass(frozen=True)
@@ -62,23 +30,14 @@ class Batch:
 
 
 class Extraction:
-    def __init__(self, reads: OpenReads, recipes: Sequence[Recipe], scope: Scope) -> None:
-        self.reads, self.recipes, self.scope = reads, recipes, scope
-        self.warnings = list(reads.warnings)
-        request = {
-            "records": reads.records(scope.filter, scope.read_ids),
-            "reference": scope.reference and str(scope.reference),
-            "recipes": [_describe(recipe) for recipe in recipes],
-            "max_records": scope.max_records,
-            "max_reads": scope.max_reads,
-            "profile_bases": scope.profile_bases,
-        }
-        tables = [recipe.spec.levels for recipe in recipes]
-        levels = [(level_values(table), table.centre) if table else None for table in tables]
-        self._native = native.Extractor(reads.index, json.dumps(request), levels)
+    def __init__(self, request: Request) -> None:
+        """Waits until every record is planned."""
+        self.reads, self.recipes, self.scope = request.reads, request.recipes, request.scope
+        self.warnings = list(self.reads.warnings)
+        self._native = request.extractor
         self.references = self._native.references()
         self.warnings += warn(self.status()["warnings"])
-        self._chunks = [0] * len(recipes)
+        self._chunks = [0] * len(self.recipes)
         self._plan()
 
     def batches(self) -> Iterator[list[Batch]]:
@@ -145,51 +104,16 @@ class Extraction:
 
     def _arrays(self) -> Iterator[list[dict[str, Any]]]:
         with progress("cutting reads", self.status()["planned"]) as report:
-            for arrays, done in self._steps():
+            while arrays := self._native.next_batches():
                 for recipe, own in enumerate(arrays):
                     self._chunks[recipe] += len(own["record"])
-                report(done)
+                report(self.status()["cut"])
                 yield arrays
-
-    def _steps(self) -> Iterator[tuple[list[dict[str, Any]], int]]:
-        """With threads to spare, the next step is cut while the caller handles this one."""
-
-        def step() -> tuple[list[dict[str, Any]], int] | None:
-            arrays = self._native.next_batches()
-            return (arrays, self.status()["cut"]) if arrays else None
-
-        if self.reads.threads == 1:
-            yield from iter(step, None)
-            return
-        with ThreadPoolExecutor(1) as ahead:
-            pending = ahead.submit(step)
-            while current := pending.result():
-                pending = ahead.submit(step)
-                yield current
 
     def _judge_pairing(self, profiles: Sequence[list[tuple[Array, Array]]]) -> None:
         for recipe, own in zip(self.recipes, profiles, strict=False):
             table, bam = recipe.spec.levels, self.reads.files.bam[0]
             self.warnings += warn(Profiles.of(own).judge(table, bam, recipe.has_untried_table))
-
-
-def _describe(recipe: Recipe) -> dict[str, Any]:
-    sites = recipe.sites
-    if sites and sites.is_empty:
-        raise LampreyError(
-            "no sites are given; give a motif with its offset, a BED file or anchors"
-        )
-    return {
-        "spec": recipe.spec.model_dump(exclude={"levels", "cut_by"}),
-        "sites": sites
-        and {
-            "motifs": sites.motifs,
-            "bed": sites.bed and str(sites.bed),
-            "anchors": sites.anchors and read_anchors(sites.anchors),
-        },
-        "ambiguities": recipe.ambiguities,
-        "fate_listing": recipe.fate_listing and str(recipe.fate_listing),
-    }
 
 
 def _batch(arrays: dict[str, Any], spec: ChunkSpec) -> Batch:

@@ -11,8 +11,7 @@ from lamprey.errors import LampreyError
 from lamprey.reads.level_tables import kmer_numbers, level_values
 from lamprey.settings.chunks import UNKNOWN_BASE, LevelTable
 
-# Bases looked at, the fewest on which a bad fit warns, and the fewest on which it stops a job.
-PROFILE_BASES = 30_000
+# The fewest bases on which a bad fit warns, and the fewest on which it stops a job.
 FEWEST_BASES = 500
 ENOUGH_BASES = 2_000
 # Real reads follow their bases at r = 0.68 to 0.90, and another read's signal at under 0.06.
@@ -45,9 +44,9 @@ class Profiles:
         bases, levels, numbers = [gap_bases], [gap_levels], [np.zeros(_GAP, int)]
         for number, (own_bases, own) in enumerate(reads):
             known = own[~np.isnan(own)]
-            if len(known) > _GAP and known.std() > 0:
+            if len(known) > _GAP and (spread := known.std()) > 0:
                 bases += [own_bases, gap_bases]
-                levels += [(own - known.mean()) / known.std(), gap_levels]
+                levels += [(own - known.mean()) / spread, gap_levels]
                 numbers.append(np.full(len(own) + _GAP, number))
         return cls(np.concatenate(bases), np.concatenate(levels), np.concatenate(numbers))
 

@@ -2,88 +2,44 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field, model_validator
 
 from lamprey.arrays import find
 from lamprey.corpus.chunks import Chunks
 from lamprey.corpus.columns import coded_text, numbers, packed_text, texts
-from lamprey.corpus.manifest import Manifest, Source
+from lamprey.corpus.manifest import MANIFEST_FILE, Manifest, Source
+from lamprey.corpus.table import SCHEMA
+from lamprey.corpus.writer import ChunkWriter, TableWriter
 from lamprey.extension import native
 from lamprey.progress import log, warn
-from lamprey.reads.extraction import Batch, Extraction, Recipe, Scope
-from lamprey.reads.fates import READ_FATES_FILE, Fates
-from lamprey.reads.files import OpenReads
-from lamprey.reads.level_tables import is_settled, load_table
-from lamprey.reads.per_read import read_labels
-from lamprey.settings.base import Settings, Threads, UserPath
-from lamprey.settings.chunks import ChunkSettings
-from lamprey.settings.reads import Accounting, Filter, ReadFiles, ReferencePath, Sites
-
-
-class Cutting(Settings):
-    """All that decides a sample's chunks."""
-
-    files: ReadFiles
-    reference: ReferencePath = None
-    sites: Sites
-    levels: UserPath | None = Field(
-        None, description="A k-mer level table, or the output of `lamprey levels`."
-    )
-    chunks: ChunkSettings = ChunkSettings()
-    filter: Filter = Filter()
-    accounting: Accounting = Accounting()
-    threads: Threads = 0
-
-    @property
-    def inputs(self) -> list[Path | None]:
-        files, sites = self.files, self.sites
-        tables = [self.levels, sites.bed, sites.anchors, self.filter.region_bed]
-        return [*files.pod5, *files.bam, *files.moves_bam, self.reference, *tables]
-
-    def open(self, scratch: Path, fate_listing: Path | None = None) -> tuple[OpenReads, Recipe]:
-        self.chunks.check_inputs(self.levels is not None)
-        reads = OpenReads(self.files, scratch, self.threads)
-        table = load_table(self.levels) if self.levels else None
-        spec = self.chunks.resolve(reads.chemistry(self.chunks.molecule).molecule, table)
-        is_untried = self.levels is not None and not is_settled(self.levels)
-        return reads, Recipe(spec, self.sites, {}, fate_listing, is_untried)
-
-
-class Labelling(Settings):
-    label: str = Field("", description="The label of every read.")
-    read_labels: UserPath | None = Field(
-        None, description="Table of read_id and label, in its place; other reads are filtered."
-    )
-    sample: str = Field("", description="The sample's name. Default: the output folder's.")
-    run: str = Field("", description="The sequencing run's name. Default: the POD5's own id.")
-
-    @model_validator(mode="after")
-    def _has_one_kind_of_label(self) -> Self:
-        if self.label and self.read_labels:
-            raise ValueError("give a label or read_labels, not both")
-        return self
+from lamprey.reads.cutting import StartedSample
+from lamprey.reads.extraction import Batch, Extraction
+from lamprey.reads.fates import FATES_FILE, Fates
 
 
 class Preparation:
-    def __init__(self, cutting: Cutting, labelling: Labelling, folder: Path) -> None:
-        """Temporary files, and any listing of fates, go in `folder`."""
-        self._cutting, self._labelling = cutting, labelling
-        listing = folder / READ_FATES_FILE if cutting.accounting.read_fates else None
-        reads, recipe = cutting.open(folder, listing)
-        self.spec = recipe.spec
-        labels = read_labels(labelling.read_labels) if labelling.read_labels else {}
+    def __init__(self, sample: StartedSample) -> None:
+        labelling, labels, request = sample.labelling, sample.labels, sample.request
+        self._cutting, self._labelling = sample.cutting, labelling
+        self._spec = request.recipes[0].spec
         self._labels = sorted(set(labels.values())) or [labelling.label]
         keys = native.read_keys(list(labels))
         self._label_keys = np.sort(keys)
         codes = {label: code for code, label in enumerate(self._labels)}
         self._label_codes = np.array([codes[label] for label in labels.values()])[np.argsort(keys)]
-        self._runs = [labelling.run or run["acquisition_id"] for run in reads.runs]
-        scope = Scope(cutting.filter, cutting.reference, list(labels) or None)
-        self._extraction = Extraction(reads, [recipe], scope)
+        self._runs = [labelling.run or run["acquisition_id"] for run in request.reads.runs]
+        self._extraction = Extraction(request)
+
+    def write(self, folder: Path, stores_maps: bool, is_shard: bool) -> None:
+        with ChunkWriter(folder, self._spec) as tensors, TableWriter(folder, SCHEMA) as table:
+            for chunks, rows in self.batches():
+                tensors.append(chunks if stores_maps else chunks.without_maps())
+                table.append(rows)
+        manifest, fates = self.finish(is_shard)
+        fates.save(folder / FATES_FILE)
+        manifest.save(folder / MANIFEST_FILE)
 
     def batches(self) -> Iterator[tuple[Chunks, pa.Table]]:
         references = texts([*self._extraction.references, ""])
@@ -107,7 +63,7 @@ class Preparation:
             max_failure_fraction=limit,
         )
         manifest = Manifest(
-            spec=self.spec,
+            spec=self._spec,
             motifs=cutting.sites.motifs,
             listed_sites=bool(cutting.sites.bed or cutting.sites.anchors),
             origin=self._extraction.origin(),

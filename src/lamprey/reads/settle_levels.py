@@ -6,11 +6,12 @@ from pathlib import Path
 from lamprey.arrays import Array
 from lamprey.errors import LampreyError
 from lamprey.progress import warn
-from lamprey.reads.extraction import Extraction, Recipe, Scope
+from lamprey.reads.extraction import Extraction
 from lamprey.reads.files import OpenReads
 from lamprey.reads.learn_levels import learn_table
 from lamprey.reads.level_tables import SettledLevels, load_table
 from lamprey.reads.pairing import Profiles
+from lamprey.reads.request import Recipe, Request, Scope
 from lamprey.settings.chunks import Anchoring, ChunkSettings
 
 BASES_PER_LABEL = 500_000
@@ -24,7 +25,8 @@ def sample_profiles(reads: OpenReads, anchoring: Anchoring, scope: Scope) -> lis
     """The first reads in POD5 order, which unlike a sorted BAM's is blind to the reference."""
     molecule = reads.chemistry(anchoring.molecule).molecule
     recipe = Recipe(ChunkSettings(anchor=anchoring.anchor).resolve(molecule, None), sites=None)
-    extraction = Extraction(reads, [recipe], scope.sampled(READS_PER_SAMPLE, BASES_PER_LABEL))
+    sampled = scope.sampled(READS_PER_SAMPLE, BASES_PER_LABEL)
+    extraction = Extraction(Request(reads, [recipe], sampled))
     profiles = extraction.profiles()
     if not profiles:
         extraction.fates()[0].judge(reads.files.bam[0], "any base", 1.0)

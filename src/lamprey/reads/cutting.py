@@ -1,0 +1,83 @@
+"""The settings that decide a sample's chunks and labels, and the start of the work on it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from lamprey.reads.fates import READ_FATES_FILE
+from lamprey.reads.files import OpenReads
+from lamprey.reads.per_read import read_labels
+from lamprey.reads.request import Recipe, Request, Scope
+from lamprey.settings.base import Settings, Threads, UserPath
+from lamprey.settings.chunks import ChunkSettings, LevelTable
+from lamprey.settings.reads import Accounting, Filter, ReadFiles, ReferencePath, Sites
+
+
+class Cutting(Settings):
+    """All that decides a sample's chunks."""
+
+    files: ReadFiles
+    reference: ReferencePath = None
+    sites: Sites
+    levels: UserPath | None = Field(
+        None, description="A k-mer level table, or the output of `lamprey levels`."
+    )
+    chunks: ChunkSettings = ChunkSettings()
+    filter: Filter = Filter()
+    accounting: Accounting = Accounting()
+    threads: Threads = 0
+
+    @property
+    def inputs(self) -> list[Path | None]:
+        files, sites = self.files, self.sites
+        tables = [self.levels, sites.bed, sites.anchors, self.filter.region_bed]
+        return [*files.pod5, *files.bam, *files.moves_bam, self.reference, *tables]
+
+    def open(self, scratch: Path, fate_listing: Path | None = None) -> tuple[OpenReads, Recipe]:
+        self.chunks.check_inputs(self.levels is not None)
+        reads = OpenReads(self.files, scratch, self.threads)
+        table, is_untried = _load_levels(self.levels) if self.levels else (None, False)
+        spec = self.chunks.resolve(reads.chemistry(self.chunks.molecule).molecule, table)
+        return reads, Recipe(spec, self.sites, {}, fate_listing, is_untried)
+
+
+class Labelling(Settings):
+    label: str = Field("", description="The label of every read.")
+    read_labels: UserPath | None = Field(
+        None, description="Table of read_id and label, in its place; other reads are filtered."
+    )
+    sample: str = Field("", description="The sample's name. Default: the output folder's.")
+    run: str = Field("", description="The sequencing run's name. Default: the POD5's own id.")
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_label(self) -> Self:
+        if self.label and self.read_labels:
+            raise ValueError("give a label or read_labels, not both")
+        return self
+
+
+@dataclass(frozen=True)
+class StartedSample:
+    cutting: Cutting
+    labelling: Labelling
+    # By read id; empty when all reads have one label.
+    labels: dict[str, str]
+    request: Request
+
+
+def start_sample(cutting: Cutting, labelling: Labelling, folder: Path) -> StartedSample:
+    """Temporary files, and any listing of fates, go in `folder`."""
+    listing = folder / READ_FATES_FILE if cutting.accounting.read_fates else None
+    reads, recipe = cutting.open(folder, listing)
+    labels = read_labels(labelling.read_labels) if labelling.read_labels else {}
+    scope = Scope(cutting.filter, cutting.reference, list(labels) or None)
+    return StartedSample(cutting, labelling, labels, Request(reads, [recipe], scope))
+
+
+def _load_levels(path: Path) -> tuple[LevelTable, bool]:
+    """The table, and whether it is yet to be tried on reads. Only this step needs numpy."""
+    from lamprey.reads.level_tables import is_settled, load_table
+
+    return load_table(path), not is_settled(path)

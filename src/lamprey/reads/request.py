@@ -1,0 +1,83 @@
+"""Tells the Rust extractor what to cut. It needs no numpy, so work can start before that loads."""
+
+import base64
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from lamprey.corpus.manifest import Ambiguities
+from lamprey.errors import LampreyError
+from lamprey.extension import native
+from lamprey.reads.files import OpenReads
+from lamprey.reads.per_read import read_anchors
+from lamprey.settings.chunks import ChunkSpec
+from lamprey.settings.reads import Filter, Sites
+
+# The bases on which the pairing of signal and sequence is judged.
+PROFILE_BASES = 30_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One way to cut the reads. With no sites, they are only profiled."""
+
+    spec: ChunkSpec
+    sites: Sites | None
+    ambiguities: Ambiguities = field(default_factory=dict)
+    fate_listing: Path | None = None
+    # The level table is a published one that no stage has tried on reads yet.
+    has_untried_table: bool = False
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which reads to use, and what they were aligned to."""
+
+    filter: Filter
+    reference: Path | None
+    read_ids: Sequence[str] | None = None
+    max_records: int | None = None
+    max_reads: int | None = None
+    profile_bases: int = PROFILE_BASES
+
+    def sampled(self, reads: int, bases: int) -> Self:
+        return replace(self, max_reads=reads, profile_bases=bases)
+
+
+class Request:
+    """With threads to spare, the extractor starts on the BAM at once."""
+
+    def __init__(self, reads: OpenReads, recipes: Sequence[Recipe], scope: Scope) -> None:
+        self.reads, self.recipes, self.scope = reads, recipes, scope
+        fields = {
+            "records": reads.records(scope.filter, scope.read_ids),
+            "reference": scope.reference and str(scope.reference),
+            "recipes": [_describe(recipe) for recipe in recipes],
+            "max_records": scope.max_records,
+            "max_reads": scope.max_reads,
+            "profile_bases": scope.profile_bases,
+        }
+        tables = [recipe.spec.levels for recipe in recipes]
+        levels = [(base64.b64decode(own.values), own.centre) if own else None for own in tables]
+        self.extractor = native.Extractor(reads.index, json.dumps(fields), levels)
+
+
+def _describe(recipe: Recipe) -> dict[str, Any]:
+    sites = recipe.sites
+    if sites and sites.is_empty:
+        raise LampreyError(
+            "no sites are given; give a motif with its offset, a BED file or anchors"
+        )
+    return {
+        "spec": recipe.spec.model_dump(exclude={"levels", "cut_by"}),
+        "sites": sites
+        and {
+            "motifs": sites.motifs,
+            "bed": sites.bed and str(sites.bed),
+            "anchors": sites.anchors and read_anchors(sites.anchors),
+        },
+        "ambiguities": recipe.ambiguities,
+        "fate_listing": recipe.fate_listing and str(recipe.fate_listing),
+    }
