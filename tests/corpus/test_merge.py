@@ -26,6 +26,7 @@ from lamprey.reads.level_tables import make_table
 def small_blocks(monkeypatch):
     monkeypatch.setattr(merge, "BLOCK_BYTES", 500)
     monkeypatch.setattr(writer, "ROWS_PER_GROUP", 16)
+    monkeypatch.setattr(writer, "COPY_BYTES", 333)
 
 
 def manifest_with(**changes):
@@ -45,6 +46,14 @@ def test_rows_keep_their_tensors(tmp_path, small_blocks, mapped):
     assert read_numbers(corpus) == [*range(37), *range(100, 150)]
     assert corpus.table.to_pandas().label.tolist() == ["a"] * 37 + ["b"] * 50
     assert_same_chunks(corpus.chunks, chunks_of(read_numbers(corpus), mapped=mapped))
+
+
+def test_an_array_saved_in_another_layout_keeps_its_values(tmp_path, small_blocks):
+    first, second = write_corpus(tmp_path / "a", range(20)), write_corpus(tmp_path / "b", [20])
+    np.save(first / "features.npy", np.asfortranarray(np.load(first / "features.npy")))
+    with (first / "signal.npy").open("ab") as file:
+        file.write(b"padding")
+    assert_same_chunks(merged(tmp_path / "m", first, second).chunks, chunks_of(range(21)))
 
 
 def test_a_merged_corpus_merges_again(tmp_path):
@@ -131,6 +140,13 @@ def test_one_read_under_two_labels_is_refused(tmp_path):
     assert expected in refusal(tmp_path, first, other)
     within = write_corpus(tmp_path / "c", [1, 2, 1], ["x", "x", "y"])
     assert "read read1 has two labels" in refusal(tmp_path, within)
+
+
+def test_a_read_is_known_again_in_the_very_next_row(tmp_path):
+    relabelled = write_corpus(tmp_path / "c", [1, 1, 2], ["x", "y", "y"])
+    assert "read read1 has two labels" in refusal(tmp_path, relabelled)
+    parts = write_corpus(tmp_path / "a", range(10)), write_corpus(tmp_path / "b", range(9, 20))
+    assert read_numbers(merged(tmp_path / "m", *parts)) == list(range(20))
 
 
 def test_a_repeated_read_is_kept_once_with_all_its_chunks(tmp_path, small_blocks):

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from lamprey.arrays import Array, offsets_of, ragged_indices
+from lamprey.errors import LampreyError
 from lamprey.settings.chunks import CONTEXT, KMER_FLANK, ChunkSpec
 
 RAGGED = {"map_offsets": "map_values", "context_offsets": "context_values"}
@@ -44,6 +46,10 @@ class Chunks:
             context_values=np.zeros(0, np.uint8),
             context_offsets=np.zeros(1, np.int64),
         )
+
+    @classmethod
+    def mapped(cls, folder: Path) -> Self:
+        return cls(**{own.name: np.asarray(map_field(folder, own.name)) for own in fields(cls)})
 
     @classmethod
     def concat(cls, parts: Sequence["Chunks"]) -> Self:
@@ -86,3 +92,11 @@ class Chunks:
         bases = np.diff(self.map_offsets) - 1
         has_context = np.diff(self.context_offsets) == bases + 2 * CONTEXT
         return int(np.count_nonzero((bases > 0) & has_context))
+
+
+def map_field(folder: Path, name: str) -> np.memmap:
+    path = folder / f"{name}.npy"
+    try:
+        return np.load(path, mmap_mode="r")
+    except (FileNotFoundError, ValueError, EOFError) as error:
+        raise LampreyError(f"{path}: damaged ({error}); make the corpus again") from None

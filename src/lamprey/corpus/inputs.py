@@ -57,7 +57,7 @@ def _corpora(paths: Sequence[Path], scratch: Path) -> Iterator[tuple[Path, Tenso
 
 
 def _convert(path: Path, folder: Path) -> None:
-    folder.mkdir()
+    folder.mkdir(parents=True)
     with (
         LeechFile(path) as file,
         ChunkWriter(folder, file.manifest.spec) as tensors,

@@ -64,6 +64,8 @@ class Joined:
     def _one_copy_of_each_read(self) -> tuple[Array, int]:
         """A read comes from the input that holds it out furthest, and else from the first."""
         keys = np.concatenate([part.table.numbers("read_key") for part in self._inputs])
+        if self._is_each_read_in_one_place(keys):
+            return np.ones(len(keys), bool), 0
         first = first_rows(keys)
         self._require_one_label(first)
         keep = first >= np.repeat(self._starts[:-1], np.diff(self._starts))
@@ -74,6 +76,15 @@ class Joined:
         rows = rows[np.argsort(-self._splitting.pinned(self.rows.take(rows)), kind="stable")]
         keep[rows] = self._input_of(rows) == self._input_of(rows[first_rows(keys[rows])])
         return keep, len(repeated)
+
+    def _is_each_read_in_one_place(self, keys: Array) -> bool:
+        """Whether a read's rows always lie together, in one input and under one label."""
+        labels = self.rows.label.codes
+        is_first = np.r_[True, (keys[1:] != keys[:-1]) | (labels[1:] != labels[:-1])]
+        is_first[self._starts[:-1]] = True
+        firsts = keys[is_first]
+        firsts.sort()
+        return bool((firsts[1:] != firsts[:-1]).all())
 
     def _require_one_label(self, first: Array) -> None:
         label = self.rows.label

@@ -4,29 +4,33 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from math import prod
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from lamprey.arrays import Array
+from lamprey.arrays import Array, blocks
 from lamprey.corpus import compatibility
+from lamprey.corpus.chunks import Chunks
 from lamprey.corpus.inputs import Input, open_inputs
 from lamprey.corpus.joined import Joined
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
 from lamprey.corpus.split import Assignment, Splitting
-from lamprey.corpus.store import map_chunks
 from lamprey.corpus.writer import ChunkWriter
 from lamprey.progress import log, progress, warn
 from lamprey.settings.split import SPLITS
+from lamprey.storage import remove
 
 BLOCK_BYTES = 64 << 20
 
 
 def merge(paths: Sequence[Path], splitting: Splitting, folder: Path) -> None:
-    with TemporaryDirectory(dir=folder) as scratch:
-        inputs = open_inputs(paths, Path(scratch))
+    # Made only if needed: removing a folder can wait for all that was just written.
+    scratch = folder / "converted"
+    try:
+        inputs = open_inputs(paths, scratch)
         manifest, warnings = _joint_manifest(inputs)
         joined, assignment = _write(inputs, splitting, folder)
+    finally:
+        remove(scratch)
     warnings += [*joined.warnings(), *assignment.warnings]
     settled = {
         "warnings": tuple(dict.fromkeys([*manifest.warnings, *warn(warnings)])),
@@ -66,19 +70,31 @@ def _write(
 def _write_chunks(
     inputs: Sequence[Input], keep: Array, folder: Path, gives_up: Callable[[], bool]
 ) -> None:
-    """Mapping each block anew bounds resident memory."""
-    spec, done = inputs[0].manifest.spec, 0
-    step = 1 + BLOCK_BYTES // (2 * prod(spec.signal_shape) + 4 * prod(spec.feature_shape))
-    with ChunkWriter(folder, spec) as writer, progress("merging", len(keep)) as report:
+    done = 0
+    # On a failure the writer closes its files first, which stops the copiers.
+    with (
+        ThreadPoolExecutor(2) as copiers,
+        ChunkWriter(folder, inputs[0].manifest.spec) as writer,
+        progress("merging", len(keep)) as report,
+    ):
         for part in inputs:
-            for start in range(0, len(part.table), step):
-                if gives_up():
-                    return
-                kept = keep[done : done + min(step, len(part.table) - start)]
-                rows = slice(start, start + step) if kept.all() else start + np.flatnonzero(kept)
-                writer.append(map_chunks(part.folder).take(rows))
-                done += len(kept)
-                report(done)
+            if gives_up():
+                return
+            kept = keep[done : done + len(part.table)]
+            if kept.all():
+                writer.append_stored(part.folder, copiers)
+            else:
+                _append_rows(part, np.flatnonzero(kept), writer)
+            done += len(kept)
+            report(done)
+
+
+def _append_rows(part: Input, rows: Array, writer: ChunkWriter) -> None:
+    """Mapping each block anew bounds resident memory."""
+    spec = part.manifest.spec
+    step = 1 + BLOCK_BYTES // (2 * prod(spec.signal_shape) + 4 * prod(spec.feature_shape))
+    for block in blocks(rows, step):
+        writer.append(Chunks.mapped(part.folder).take(block))
 
 
 def _joint_manifest(inputs: Sequence[Input]) -> tuple[Manifest, list[str]]:

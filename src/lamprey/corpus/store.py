@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from lamprey.arrays import Array
 from lamprey.corpus.chunks import RAGGED, Chunks
 from lamprey.corpus.encoding import choose_encoding
 from lamprey.corpus.leech import LeechFile
@@ -44,7 +43,7 @@ class TensorCorpus:
         """Maps a corpus folder into memory. Its pages are read on use, and shared."""
         folder = Path(path)
         manifest = Manifest.load(folder / MANIFEST_FILE)
-        return cls(map_chunks(folder), ChunkTable(folder / TABLE_FILE), manifest, folder)
+        return cls(Chunks.mapped(folder), ChunkTable(folder / TABLE_FILE), manifest, folder)
 
     @classmethod
     def from_chunks(cls, parts: Sequence[tuple[Chunks, pa.Table]], manifest: Manifest) -> Self:
@@ -102,17 +101,6 @@ class TensorCorpus:
         for _, array in self.chunks.take(rows).arrays():
             digest.update(array.data)
         return digest.hexdigest()[:32]
-
-
-def map_chunks(folder: Path) -> Chunks:
-    return Chunks(**{field.name: _map(folder / f"{field.name}.npy") for field in fields(Chunks)})
-
-
-def _map(path: Path) -> Array:
-    try:
-        return np.asarray(np.load(path, mmap_mode="r"))
-    except (FileNotFoundError, ValueError, EOFError) as error:
-        raise LampreyError(f"{path}: damaged ({error}); make the corpus again") from None
 
 
 def _inconsistency(chunks: Chunks, rows: int, spec: ChunkSpec) -> str | None:

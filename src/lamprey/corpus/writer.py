@@ -1,5 +1,6 @@
 """Writes a corpus folder batch by batch."""
 
+from concurrent.futures import Executor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -8,12 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lamprey.corpus.chunks import RAGGED, Chunks
+from lamprey.arrays import Array
+from lamprey.corpus.chunks import RAGGED, Chunks, map_field
 from lamprey.corpus.columns import coded_text
 from lamprey.corpus.table import TABLE_FILE, ChunkTable
+from lamprey.errors import LampreyError
 from lamprey.settings.chunks import ChunkSpec
 
 ROWS_PER_GROUP = 1 << 16
+# Small enough to stay in a core's cache between the read and the write.
+COPY_BYTES = 256 << 10
 
 
 class ChunkWriter(ExitStack):
@@ -34,9 +39,38 @@ class ChunkWriter(ExitStack):
     def append(self, chunks: Chunks) -> None:
         before = dict(self._lengths)
         for name, array in chunks.arrays():
-            data = array[1:] + before[RAGGED[name]] if name in RAGGED else array
-            self._files[name].write(np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
-            self._lengths[name] += len(data)
+            self._write(name, array, before)
+
+    def append_stored(self, folder: Path, pool: Executor) -> None:
+        """All chunks of a corpus, with the fields side by side on the pool's threads."""
+        before = dict(self._lengths)
+        # Mapped on this thread: numpy parses a header with `ast`, which is not thread-safe in 3.11.
+        fields = {name: map_field(folder, name) for name in self._empty}
+
+        def append_field(name: str) -> None:
+            if name in RAGGED or not fields[name].flags.c_contiguous:
+                self._write(name, fields[name], before)
+            else:
+                self._copy(name, fields[name])
+
+        list(pool.map(append_field, fields))
+
+    def _write(self, name: str, array: Array, before: dict[str, int]) -> None:
+        data = array[1:] + before[RAGGED[name]] if name in RAGGED else array
+        self._files[name].write(np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
+        self._lengths[name] += len(data)
+
+    def _copy(self, name: str, stored: np.memmap) -> None:
+        """Reading the file takes half the time of writing from its map."""
+        buffer = memoryview(bytearray(COPY_BYTES))
+        with Path(str(stored.filename)).open("rb") as source:
+            source.seek(stored.offset)
+            for start in range(0, stored.nbytes, len(buffer)):
+                block = buffer[: stored.nbytes - start]
+                if source.readinto(block) != len(block):
+                    raise LampreyError(f"{source.name}: changed while in use; run this step again")
+                self._files[name].write(block)
+        self._lengths[name] += len(stored)
 
     def _write_headers(self) -> None:
         """numpy pads a header so that its first dimension can grow in place."""
