@@ -1,6 +1,6 @@
 //! Cuts a planned read's chunks out of its signal.
 
-use std::{borrow::Cow, ops::Range};
+use std::ops::Range;
 
 use half::{f16, slice::HalfFloatSliceExt};
 
@@ -81,7 +81,25 @@ impl Cutter {
         Tensors { signal, features, ..Tensors::default() }
     }
 
-    /// Appends the read's chunks to `out`; nothing if it fails. `signal` is in time order.
+    /// `signal`, which is in time order, as `cut` takes it. `spare` is memory to use if need be.
+    pub fn orient<'a>(&self, signal: &'a [i16], spare: &'a mut Vec<i16>) -> &'a [i16] {
+        let clips = self.spec.normalisation == Normalisation::Quantile;
+        spare.clear();
+        match self.spec.molecule {
+            Molecule::Dna if !clips => return signal,
+            Molecule::Dna => spare.extend(signal),
+            Molecule::Rna => widest(
+                #[inline(always)]
+                || spare.extend(signal.iter().rev()),
+            ),
+        }
+        if clips {
+            normalise::clip_outliers(spare);
+        }
+        spare
+    }
+
+    /// Appends the read's chunks to `out`; nothing if it fails. `signal` comes from `orient`.
     /// Returns a profile of up to `profile_bases` bases from the read's middle.
     pub fn cut(
         &self,
@@ -92,23 +110,12 @@ impl Cutter {
         out: &mut Tensors,
     ) -> Result<Option<Profile>, Fate> {
         let (spec, track) = (&self.spec, &plan.track);
-        let mut signal: Cow<[i16]> = match spec.molecule {
-            Molecule::Dna => signal.into(),
-            Molecule::Rna => widest(
-                #[inline(always)]
-                || signal.iter().rev().copied().collect(),
-            ),
-        };
-        if spec.normalisation == Normalisation::Quantile {
-            normalise::clip_outliers(signal.to_mut());
-        }
         let bounds = track.bounds();
         let expected = spec.levels.as_ref().map_or(Vec::new(), |t| t.expected(&track.bases));
         let needs_fit = spec.refine || spec.normalisation == Normalisation::Levels;
-        let fit = needs_fit.then(|| normalise::fit_levels(&signal, &bounds, &expected)).flatten();
-        let scaling = self.scaling(&signal, source, fit).ok_or(Fate::Unscalable)?;
-        let read =
-            MappedRead { track, signal: &signal, scaling, bounds: &bounds, expected: &expected };
+        let fit = needs_fit.then(|| normalise::fit_levels(signal, &bounds, &expected)).flatten();
+        let scaling = self.scaling(signal, source, fit).ok_or(Fate::Unscalable)?;
+        let read = MappedRead { track, signal, scaling, bounds: &bounds, expected: &expected };
         if spec.refine {
             self.push_refined(&read, &plan.sites, fit.ok_or(Fate::Unscalable)?, out)?;
         } else {

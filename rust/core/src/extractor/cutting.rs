@@ -152,7 +152,7 @@ fn cut_piece(piece: &[Loaded], cutters: &[Cutter], index: &Index) -> Result<Vec<
     let sites = piece.iter().map(|loaded| loaded.sites).sum();
     let start = |cutter: &Cutter| Batch { tensors: cutter.room_for(sites), ..Batch::default() };
     let mut outcomes: Vec<Outcome> = cutters.iter().map(|c| (start(c), Vec::new())).collect();
-    let mut decoded = Vec::new();
+    let (mut decoded, mut oriented) = (Vec::new(), Vec::new());
     for loaded in piece {
         let (_, plans): (Size, Vec<Option<Plan>>) =
             postcard::from_bytes(&loaded.plans).expect("`encode` wrote it");
@@ -164,6 +164,7 @@ fn cut_piece(piece: &[Loaded], cutters: &[Cutter], index: &Index) -> Result<Vec<
         let signal = sweep::decode(&loaded.rows, wanted, &mut decoded).ok_or_else(damaged)?;
         for ((plan, cutter), (batch, fates)) in plans.into_iter().zip(cutters).zip(&mut outcomes) {
             let Some(plan) = plan else { continue };
+            let signal = cutter.orient(signal, &mut oriented);
             let cut = cutter.cut(&plan, read, signal, loaded.profile_bases, &mut batch.tensors);
             let fate = cut.map(|profile| batch.describe(&plan, read, profile)).err();
             fates.push((plan.name, fate.unwrap_or(Fate::Extracted)));
