@@ -57,24 +57,32 @@ def run(command: Sequence[object], cores: Sequence[int]) -> Run:
 
 
 class _MemoryWatch(threading.Thread):
+    """Shares the command's cores, so it must cost next to nothing."""
+
     def __init__(self, pid: int) -> None:
         super().__init__(daemon=True)
         self._process, self._peak, self._ended = psutil.Process(pid), 0, threading.Event()
+        self._listed: list[str] = []
+        self._children: list[psutil.Process] = []
         self.start()
 
     def run(self) -> None:
-        samples, children = 0, []
+        samples = 0
         while not self._ended.wait(SECONDS_BETWEEN_SAMPLES):
             samples += 1
-            if samples % SAMPLES_BETWEEN_LISTINGS == 0:
-                with suppress(psutil.Error):
-                    children = self._process.children(recursive=True)
-                if children:
-                    # Sharing out pages walks the page tables, so it is done seldom.
-                    family = (self._process, *children)
-                    total = sum(_field(own.pid, "smaps_rollup", "Pss_Anon") for own in family)
-                    self._peak = max(self._peak, total)
-            self._peak = max(self._peak, _field(self._process.pid, "status", "RssAnon"))
+            # Sharing out pages walks the page tables, so it is done seldom.
+            if samples % SAMPLES_BETWEEN_LISTINGS == 0 and (children := self._find_children()):
+                family = (self._process, *children)
+                total = sum(_field(own.pid, "smaps_rollup", b"Pss_Anon:") for own in family)
+                self._peak = max(self._peak, total)
+            self._peak = max(self._peak, _field(self._process.pid, "status", b"RssAnon:"))
+
+    def _find_children(self) -> list[psutil.Process]:
+        """psutil reads the parent of every process, so it is asked only when they have changed."""
+        if (listed := os.listdir("/proc")) != self._listed:
+            with suppress(psutil.Error):
+                self._listed, self._children = listed, self._process.children(recursive=True)
+        return self._children
 
     def stop(self) -> int:
         self._ended.set()
@@ -82,11 +90,11 @@ class _MemoryWatch(threading.Thread):
         return self._peak
 
 
-def _field(pid: int, file: str, key: str) -> int:
+def _field(pid: int, file: str, key: bytes) -> int:
     """In bytes; 0 once the process has ended."""
-    with suppress(OSError):
-        if found := re.search(rf"{key}:\s+(\d+) kB", Path(f"/proc/{pid}/{file}").read_text()):
-            return 1024 * int(found[1])
+    with suppress(OSError), open(f"/proc/{pid}/{file}", "rb", buffering=0) as lines:
+        if rest := lines.read(4096).partition(key)[2]:
+            return 1024 * int(rest.split(maxsplit=1)[0])
     return 0
 
 
