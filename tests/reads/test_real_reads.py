@@ -76,6 +76,32 @@ def test_tensors_match_the_oracle(tmp_path, real_data, signal, bam, motif, offse
     oracle.assert_agrees(prepared.corpus, f"{signal}.pod5", bam, fasta)
 
 
+@pytest.mark.parametrize("has_table", [False, True])
+@pytest.mark.parametrize(
+    ("name", "motif", "offset", "table"),
+    [
+        ("trna_pseudouridine/wt", "GTTCGA", 2, RNA004),
+        ("rrna_m6a/ivt", "GTGAAGATG", 3, RNA002),
+        ("dna_5mc/can", "CG", 0, R10),
+    ],
+)
+def test_half_precision_keeps_every_step_of_the_digitiser(
+    tmp_path, real_data, name, motif, offset, table, has_table
+):
+    fasta = next((real_data / name).parent.glob("ref.fa"), None)
+    flags = ("--reference", fasta) * bool(fasta) + ("--levels", table) * has_table
+    sites = ("--motif", motif, "--offset", offset)
+    corpus = prepare(tmp_path, *files(name), *flags, sites=sites).corpus
+    exact = oracle.chunks(f"{name}.pod5", f"{name}.bam", motif, offset, corpus.spec, fasta)
+    assert len(corpus) == len(exact) > 0
+    for row, (stored,) in zip(
+        corpus.table.to_arrow().to_pylist(), corpus.chunks.signal, strict=True
+    ):
+        (signal,) = exact[row["read_id"], row["position"], row["strand"]]["signal"]
+        step = np.diff(np.unique(signal[signal != 0])).min()
+        assert np.abs(stored - signal).max() < step / 2
+
+
 def test_a_site_near_an_intron_gives_the_unspliced_chunk(tmp_path):
     whole = prepare(tmp_path, *files("rrna_m6a/wt"), sites=M6A).by_site()
     whole = {name: tensors for (name, *_), tensors in whole.items()}
