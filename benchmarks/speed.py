@@ -5,7 +5,8 @@ the benchmark if the tools did not do the same work. Times are medians; memory i
 private memory. Run it with lamprey's own Python, on a quiet machine:
 
     python benchmarks/speed.py --work /scratch/speed --leech ~/leech/bin/leech \\
-        --rna reads.pod5 reads.bam ref.fa --levels rna004_9mer.txt.gz --dna dna.pod5 dna.bam
+        --rna reads.pod5 reads.bam ref.fa --levels rna004_9mer.txt.gz --dna dna.pod5 dna.bam \\
+        --labelled wt.pod5 wt.bam mutant.pod5 mutant.bam trna.fa
 """
 
 import argparse
@@ -18,6 +19,7 @@ from tempfile import TemporaryDirectory
 from timing.bench import Bench, Lacking
 from timing.rows import ROWS, Line
 
+SITES = {"rna": ("CCAGGC", "2"), "dna": ("CG", "0"), "labelled": ("GTTCGA", "2")}
 SIZES = {
     "repeats": (3, "timed runs of lamprey, pod5 and cp"),
     "peer-repeats": (3, "timed runs of leech and Remora"),
@@ -38,10 +40,13 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--only", nargs="+", choices=ROWS, default=list(ROWS), metavar="ROW", help=", ".join(ROWS))
     add("--work", type=Path, required=True, help="keeps the tiled reads; needs about 25 GB")
-    for molecule, site in {"rna": ("CCAGGC", "2"), "dna": ("CG", "0")}.items():
+    for molecule in ("rna", "dna"):
         add(f"--{molecule}", type=Path, nargs="+", metavar="FILE", help="POD5, BAM and any FASTA")
+    two_classes = "POD5", "BAM", "POD5", "BAM", "FASTA"
+    add("--labelled", type=Path, nargs=5, metavar=two_classes, help="two classes of RNA reads")
+    for reads, site in SITES.items():
         add(
-            f"--{molecule}-site",
+            f"--{reads}-site",
             nargs=2,
             default=site,
             metavar=("MOTIF", "OFFSET"),

@@ -82,6 +82,17 @@ class Bench:
         source = Source(molecule == "rna", pod5, bam, next(iter(fasta), None), motif, int(offset))
         return source.tiled(range(start, start + copies), self.options.work)
 
+    def labelled(self) -> dict[str, Workload]:
+        """Two classes of RNA reads, each read once."""
+        *files, fasta = self.given("labelled")
+        motif, offset = self.options.labelled_site
+        return {
+            label: Source(True, pod5, bam, fasta, motif, int(offset)).tiled(
+                range(1), self.options.work
+            )
+            for label, (pod5, bam) in {"a": files[:2], "b": files[2:]}.items()
+        }
+
     @cached_property
     def rna(self) -> Workload:
         return self.workload("rna", self.options.rna_copies)
@@ -137,27 +148,36 @@ class Bench:
             )
         self.run([LAMPREY, "merge", folder / "a", folder / "b", "--out", corpus])
         chunks = np.count_nonzero(split_codes(TensorCorpus.open(corpus).table, corpus) == TRAIN)
-        done = self.run(tools.lamprey_train(corpus, epochs, folder / "arm"))
+        length = "--epochs", epochs, "--patience", epochs
+        done = self.run(tools.lamprey_train(corpus, folder / "arm", *length))
         return Trained(folder / "arm", int(chunks), tools.epoch_seconds(done, epochs), done)
 
     @cached_property
     def lamprey_model(self) -> Path:
         arm = self.lamprey_arm.model
-        for command in tools.lamprey_export(arm.with_name("corpus"), arm, arm.parent):
+        corpus = arm.with_name("corpus")
+        for command in tools.lamprey_evaluate(corpus, arm, arm.parent):
             self.run(command)
+        self.run(tools.lamprey_export(corpus, arm.parent))
         return arm.with_name("model.onnx")
+
+    def leech_corpus(self, classes: dict[str, Workload], folder: Path, *split: object) -> Path:
+        leech, corpus, inputs = self.given("leech"), folder / "corpus", []
+        for label, workload in classes.items():
+            self.run(tools.leech_prepare(leech, workload, folder / label, label=label))
+            inputs += ["-i", f"{label}={folder / label}/all.npz"]
+        self.run([leech, "data", "merge", *inputs, *split, "-o", corpus, "--seed", 1])
+        return corpus
 
     @cached_property
     def leech_model(self) -> Trained:
         folder, epochs = self.scratch / "leech training", self.options.peer_epochs
-        leech, corpus, inputs = self.given("leech"), folder / "corpus", []
-        for label, workload in self._classes().items():
-            self.run(tools.leech_prepare(leech, workload, folder / label, label=label))
-            inputs += ["-i", f"{label}={folder / label}/all.npz"]
-        self.run([leech, "data", "merge", *inputs, "-o", corpus, "--seed", 1])
-        done = self.run(tools.leech_train(leech, corpus, workload, epochs, folder / "model"))
+        classes, model = self._classes(), folder / "model"
+        corpus = self.leech_corpus(classes, folder)
+        length = "--epochs", epochs, "--early-stopping", epochs, "--batch-size", tools.BATCH_SIZE
+        done = self.run(tools.leech_train(self.options.leech, corpus, classes["a"], model, *length))
         chunks = tools.leech_chunks(corpus / "train.npz")
-        return Trained(folder / "model", chunks, tools.epoch_seconds(done, epochs), done)
+        return Trained(model, chunks, tools.epoch_seconds(done, epochs), done)
 
 
 def require_equal(what: str, **found: object) -> None:

@@ -62,7 +62,7 @@ class _MemoryWatch(threading.Thread):
     def __init__(self, pid: int) -> None:
         super().__init__(daemon=True)
         self._process, self._peak, self._ended = psutil.Process(pid), 0, threading.Event()
-        self._listed: list[str] = []
+        self._listed: list[int] = []
         self._children: list[psutil.Process] = []
         self.start()
 
@@ -79,7 +79,7 @@ class _MemoryWatch(threading.Thread):
 
     def _find_children(self) -> list[psutil.Process]:
         """psutil reads the parent of every process, so it is asked only when they have changed."""
-        if (listed := os.listdir("/proc")) != self._listed:
+        if (listed := psutil.pids()) != self._listed:
             with suppress(psutil.Error):
                 self._listed, self._children = listed, self._process.children(recursive=True)
         return self._children
@@ -92,8 +92,8 @@ class _MemoryWatch(threading.Thread):
 
 def _field(pid: int, file: str, key: bytes) -> int:
     """In bytes; 0 once the process has ended."""
-    with suppress(OSError), open(f"/proc/{pid}/{file}", "rb", buffering=0) as lines:
-        if rest := lines.read(4096).partition(key)[2]:
+    with suppress(OSError):
+        if rest := Path(f"/proc/{pid}/{file}").read_bytes().partition(key)[2]:
             return 1024 * int(rest.split(maxsplit=1)[0])
     return 0
 

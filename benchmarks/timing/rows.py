@@ -9,6 +9,7 @@ from pathlib import Path
 from lamprey.corpus.store import TensorCorpus
 from timing import tools
 from timing.bench import Bench, Entrant, Lacking, Timing, require_equal
+from timing.folds import FOLDS, Folds
 from timing.process import chill, files_in, traffic
 from timing.tools import LAMPREY, POD5
 from timing.workloads import Workload, grow_corpus, halve
@@ -77,8 +78,12 @@ def race_prepare(
             Entrant("Remora", out, tools.remora_prepare(remora, workload, out / "dataset"))
         )
     timings = bench.warm_race(title, entrants, workload.folder)
-    work = f"{title}: {equal_chunks(title, entrants):,} chunks"
-    return versus(work, timings, {"leech": target})
+    chunks = equal_chunks(title, entrants)
+    yield from versus(f"{title}: {chunks:,} chunks", timings, {"leech": target})
+    if bench.options.leech:
+        ours, theirs = (size(entrant.out) / chunks for entrant in entrants[:2])
+        sizes = f"{ours:,.0f} bytes a chunk", f"leech: {theirs:,.0f}", f"{ours / theirs:.3f}"
+        yield Line(f"{title}: on disk", *sizes, "at most 0.5", ours <= theirs / 2)
 
 
 def prepare(bench: Bench) -> Iterator[Line]:
@@ -146,6 +151,22 @@ def train(bench: Bench) -> Iterator[Line]:
     yield at_least(work, own, other, ours.rate / theirs.rate, 20)
 
 
+def accuracy(bench: Bench) -> Iterator[Line]:
+    """leech's figure is the best of its settings on the test rows, which can only favour it."""
+    inputs = {
+        "the default channels": ["--levels", bench.given("levels")],
+        "leech's inputs": tools.as_leech_cuts(None),
+    }
+    folds = Folds(bench)
+    own = {name: folds.lamprey_auroc(flags) for name, flags in inputs.items()}
+    theirs = {size: folds.leech_auroc(size) for size in (tools.BATCH_SIZE, 32)}
+    other = "leech: " + ", ".join(f"{auroc:.3f} at batch {size}" for size, auroc in theirs.items())
+    for name, ours in own.items():
+        lead = ours - max(theirs.values())
+        work = f"test AUROC over {FOLDS} folds of {folds.chunks:,} chunks, on {name}"
+        yield Line(work, f"{ours:.3f}", other, f"{lead:+.3f}", "better", lead > 0)
+
+
 def predict(bench: Bench) -> Iterator[Line]:
     workload = bench.workload("rna", bench.options.predict_copies)
     workload = workload.with_sorted_bam(bench.scratch / "sorted.bam")
@@ -198,18 +219,6 @@ def memory(bench: Bench) -> Iterator[Line]:
         yield Line(*scaled, f"{times:.1f}× the time", "at most 11×", times <= 11)
 
 
-def disk(bench: Bench) -> Iterator[Line]:
-    bench.given("leech")
-    entrants = preparers(bench, bench.workload("rna", bench.options.train_copies))
-    for entrant in entrants:
-        shutil.rmtree(entrant.out, ignore_errors=True)
-        bench.run(entrant.command)
-    chunks = equal_chunks("disk", entrants)
-    ours, theirs = (size(entrant.out) / chunks for entrant in entrants)
-    sizes = f"{ours:,.0f} bytes a chunk", f"leech: {theirs:,.0f}"
-    yield Line("corpus on disk", *sizes, f"{ours / theirs:.3f}", "at most 0.5", ours <= theirs / 2)
-
-
 def start(bench: Bench) -> Iterator[Line]:
     entrant = Entrant("lamprey", bench.scratch / "lamprey", [LAMPREY, "--help"])
     seconds = bench.race("--help", [entrant], lambda: None)["lamprey"].seconds
@@ -247,5 +256,5 @@ def cold(bench: Bench) -> Iterator[Line]:
     return versus(f"{title}: {from_disk:,.0f} MB from disk", timings, {})
 
 
-_ROWS = prepare, refine, dna, bam_filter, merge, train, predict, threads, memory, disk, start
+_ROWS = prepare, refine, dna, bam_filter, merge, train, accuracy, predict, threads, memory, start
 ROWS = {row.__name__.replace("_", "-"): row for row in (*_ROWS, seeks, cold)}

@@ -63,23 +63,32 @@ def lamprey_prepared(folder: Path) -> Prepared:
     return Prepared(len(corpus), spec.window, spec.signal_shape[0], spec.channels)
 
 
-def lamprey_train(corpus: Path, epochs: int, out: Path) -> Command:
-    length = ["--epochs", epochs, "--patience", epochs, "--batch-size", BATCH_SIZE]
-    return [LAMPREY, "train", corpus, *length, "--device", "cpu", "--out", out]
+def lamprey_train(corpus: Path, out: Path, *flags: object) -> Command:
+    running = ["--batch-size", BATCH_SIZE, "--device", "cpu"]
+    return [LAMPREY, "train", corpus, *running, *flags, "--out", out]
 
 
-def lamprey_export(corpus: Path, arm: Path, folder: Path) -> list[Command]:
-    """From a trained arm to `folder/model.onnx`."""
-    selection, calibration = folder / "selection.json", folder / "calibration.json"
-    metrics, chosen = folder / "metrics.json", ["--corpus", corpus, "--selection", selection]
-    calibrated = [*chosen, "--calibration", calibration]
+def lamprey_evaluate(corpus: Path, arm: Path, folder: Path) -> list[Command]:
+    """From a trained arm to `folder/metrics.json`."""
+    chosen = ["--corpus", corpus, "--selection", folder / "selection.json"]
     scores = ["--name", "all", "--out-scores", folder / "scores.parquet"]
+    calibrated = _calibrated(corpus, folder)
     return [
-        [LAMPREY, "select", arm, "--corpus", corpus, "--out", selection],
-        [LAMPREY, "calibrate", *chosen, "--out", calibration],
-        [LAMPREY, "evaluate", *calibrated, *scores, "--out", metrics],
-        [LAMPREY, "export", *calibrated, "--metrics", metrics, "--out", folder / "model.onnx"],
+        [LAMPREY, "select", arm, "--corpus", corpus, "--out", folder / "selection.json"],
+        [LAMPREY, "calibrate", *chosen, "--out", folder / "calibration.json"],
+        [LAMPREY, "evaluate", *calibrated, *scores, "--out", folder / "metrics.json"],
     ]
+
+
+def lamprey_export(corpus: Path, folder: Path) -> Command:
+    """From what `lamprey_evaluate` left to `folder/model.onnx`."""
+    given = [*_calibrated(corpus, folder), "--metrics", folder / "metrics.json"]
+    return [LAMPREY, "export", *given, "--out", folder / "model.onnx"]
+
+
+def _calibrated(corpus: Path, folder: Path) -> Command:
+    selection, calibration = folder / "selection.json", folder / "calibration.json"
+    return ["--corpus", corpus, "--selection", selection, "--calibration", calibration]
 
 
 def lamprey_predict(model: Path, workload: Workload, out: Path) -> Command:
@@ -123,14 +132,20 @@ def leech_prepared(folder: Path) -> Prepared:
     return Prepared(leech_chunks(path), window, layers, channels)
 
 
-def leech_train(leech: Path, corpus: Path, workload: Workload, epochs: int, out: Path) -> Command:
+def leech_train(
+    leech: Path, corpus: Path, workload: Workload, out: Path, *flags: object
+) -> Command:
     return [
         *(leech, "model", "train", "--model", "ConvLSTMDwell", "--device", "cpu", "-o", out),
         *("--train-data", corpus / "train.npz", "--val-data", corpus / "val.npz"),
         *("--motif", workload.source.motif, "--motif-offset", workload.source.offset),
-        *("--epochs", epochs, "--early-stopping", epochs, "--batch-size", BATCH_SIZE),
-        "--standardize-features",
+        *("--standardize-features", "--feature-channels", ",".join(NINE), *flags),
     ]
+
+
+def leech_evaluate(leech: Path, model: Path, chunks: Path, out: Path) -> Command:
+    running = ["--device", "cpu", "--no-compile"]
+    return [leech, "eval", "test", "--model", model, "--test-data", chunks, *running, "-o", out]
 
 
 def leech_predict(leech: Path, model: Path, workload: Workload, out: Path) -> Command:
