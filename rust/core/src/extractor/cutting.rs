@@ -107,15 +107,17 @@ impl Loader {
         Ok((records > 0).then(|| Task::new(bytes as usize, work)))
     }
 
+    /// A batch of the POD5 takes its memory with its first read, but may be work for many pieces.
     fn load_some(&mut self, plans: &mut Sorted) -> Result<(Vec<Loaded>, u64)> {
-        let (mut loaded, mut bytes) = (Vec::new(), 0);
-        while bytes < PIECE_BYTES
+        let (mut loaded, mut bytes, mut work) = (Vec::new(), 0, 0);
+        while bytes.max(work) < PIECE_BYTES
             && let Some((position, plans)) = plans.pop()?
         {
             let (size, read_before) = (Size::of(&plans), self.sweep.traffic().bytes);
             let rows = self.sweep.rows(position)?;
-            bytes += self.sweep.traffic().bytes - read_before;
-            bytes += size.sites * self.chunk_bytes + plans.len() as u64;
+            let own = size.sites * self.chunk_bytes + plans.len() as u64;
+            bytes += own + self.sweep.traffic().bytes - read_before;
+            work += own + rows.iter().map(SignalRow::stored_bytes).sum::<u64>();
             let (left, most) = &mut self.profile_bases;
             let profile_bases = if *left > 0 { size.bases.min(*most) } else { 0 };
             *left = left.saturating_sub(profile_bases);
@@ -126,7 +128,7 @@ impl Loader {
     }
 }
 
-/// Leads a record's encoded plans, so that a step can be sized without decoding them.
+/// Leads a record's encoded plans, so that a piece can be sized without decoding them.
 #[derive(serde::Deserialize, serde::Serialize)]
 pub struct Size {
     sites: u64,

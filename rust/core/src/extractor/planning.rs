@@ -68,8 +68,10 @@ impl Planning {
             let (records, bytes) = intake.read_piece()?;
             let (planners, index) = (planners.clone(), intake.index.clone());
             let is_piece = !records.is_empty();
+            // Each recipe's plan is about as large as the record.
+            let planned_bytes = bytes * planners.len();
             let work = move || Planned::of(records, &planners, &index);
-            Ok(is_piece.then(|| Task::new(bytes, work)))
+            Ok(is_piece.then(|| Task::new(planned_bytes, work)))
         };
         let sorter = Sorter::new(scratch, SORT_BYTES)?;
         let pieces = Relay::start(threads, AHEAD_BYTES, input).map_err(Error::too_many_threads)?;

@@ -32,6 +32,13 @@ impl SignalRow {
             Self::Plain(values) => values.len(),
         }
     }
+
+    pub fn stored_bytes(&self) -> u64 {
+        match self {
+            Self::Compressed { bytes, .. } => bytes.len() as u64,
+            Self::Plain(values) => values.inner().len() as u64,
+        }
+    }
 }
 
 /// Samples `wanted` of a read, decoding only the rows that hold them. None if a row is damaged.
