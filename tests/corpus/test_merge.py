@@ -1,4 +1,6 @@
+import os
 import resource
+import time
 import tracemalloc
 
 import numpy as np
@@ -16,6 +18,7 @@ from support.numbered import (
 )
 
 from lamprey.corpus import merge, writer
+from lamprey.corpus.chunks import map_field
 from lamprey.corpus.manifest import Origin, Source
 from lamprey.errors import LampreyError
 from lamprey.reads.chemistry import Chemistry
@@ -140,6 +143,33 @@ def test_one_read_under_two_labels_is_refused(tmp_path):
     assert expected in refusal(tmp_path, first, other)
     within = write_corpus(tmp_path / "c", [1, 2, 1], ["x", "x", "y"])
     assert "read read1 has two labels" in refusal(tmp_path, within)
+
+
+def test_a_refusal_does_not_wait_for_a_large_input_to_be_copied(tmp_path, monkeypatch):
+    copied, deadline = [], time.monotonic() + 30
+
+    def copy_at_length(self, name, stored):
+        while time.monotonic() < deadline:
+            self._files[name].flush()
+            time.sleep(0.01)
+        copied.append(name)
+
+    relabelled = write_corpus(tmp_path / "a", [1, 1], ["x", "y"])
+    monkeypatch.setattr(writer.ChunkWriter, "_copy", copy_at_length)
+    assert "has two labels" in refusal(tmp_path, relabelled)
+    assert not copied
+
+
+def test_an_input_that_is_cut_short_while_it_is_copied_is_refused(tmp_path, monkeypatch):
+    def map_then_cut(folder, name):
+        field = map_field(folder, name)
+        if name == "signal":
+            os.truncate(field.filename, field.offset + field.nbytes - 1)
+        return field
+
+    folder = write_corpus(tmp_path / "a", range(20))
+    monkeypatch.setattr(writer, "map_field", map_then_cut)
+    assert "signal.npy: changed while in use" in refusal(tmp_path, folder)
 
 
 def test_a_read_is_known_again_in_the_very_next_row(tmp_path):

@@ -1,7 +1,7 @@
 """Joins corpora into one, and splits it. Tensors stream; only a few numbers a row are held."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from math import prod
 from pathlib import Path
 
@@ -70,31 +70,37 @@ def _write(
 def _write_chunks(
     inputs: Sequence[Input], keep: Array, folder: Path, gives_up: Callable[[], bool]
 ) -> None:
-    done = 0
-    # On a failure the writer closes its files first, which stops the copiers.
+    # The writer closes its files first, which stops the copiers.
     with (
         ThreadPoolExecutor(2) as copiers,
         ChunkWriter(folder, inputs[0].manifest.spec) as writer,
-        progress("merging", len(keep)) as report,
+        progress("merging", int(keep.sum())) as report,
     ):
-        for part in inputs:
+        for done in _append_kept(inputs, keep, writer, copiers):
             if gives_up():
                 return
-            kept = keep[done : done + len(part.table)]
-            if kept.all():
-                writer.append_stored(part.folder, copiers)
-            else:
-                _append_rows(part, np.flatnonzero(kept), writer)
-            done += len(kept)
             report(done)
 
 
-def _append_rows(part: Input, rows: Array, writer: ChunkWriter) -> None:
+def _append_kept(
+    inputs: Sequence[Input], keep: Array, writer: ChunkWriter, copiers: Executor
+) -> Iterator[int]:
+    """Yields the rows written so far, often enough to stop in the middle of a large input."""
+    ends = np.cumsum([len(part.table) for part in inputs])
+    for part, kept in zip(inputs, np.split(keep, ends[:-1]), strict=True):
+        if kept.all():
+            yield from writer.append_stored(part.folder, copiers)
+        else:
+            yield from _append_rows(part, np.flatnonzero(kept), writer)
+
+
+def _append_rows(part: Input, rows: Array, writer: ChunkWriter) -> Iterator[int]:
     """Mapping each block anew bounds resident memory."""
     spec = part.manifest.spec
     step = 1 + BLOCK_BYTES // (2 * prod(spec.signal_shape) + 4 * prod(spec.feature_shape))
     for block in blocks(rows, step):
         writer.append(Chunks.mapped(part.folder).take(block))
+        yield writer.rows
 
 
 def _joint_manifest(inputs: Sequence[Input]) -> tuple[Manifest, list[str]]:

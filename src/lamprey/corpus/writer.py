@@ -1,6 +1,7 @@
 """Writes a corpus folder batch by batch."""
 
-from concurrent.futures import Executor
+from collections.abc import Iterator
+from concurrent.futures import Executor, wait
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -19,6 +20,7 @@ from lamprey.settings.chunks import ChunkSpec
 ROWS_PER_GROUP = 1 << 16
 # Small enough to stay in a core's cache between the read and the write.
 COPY_BYTES = 256 << 10
+SECONDS_BETWEEN_LOOKS = 0.2
 
 
 class ChunkWriter(ExitStack):
@@ -36,13 +38,17 @@ class ChunkWriter(ExitStack):
             self._files[name].write(array.tobytes())
         self.callback(self._write_headers)
 
+    @property
+    def rows(self) -> int:
+        return self._lengths["signal"]
+
     def append(self, chunks: Chunks) -> None:
         before = dict(self._lengths)
         for name, array in chunks.arrays():
             self._write(name, array, before)
 
-    def append_stored(self, folder: Path, pool: Executor) -> None:
-        """All chunks of a corpus, with the fields side by side on the pool's threads."""
+    def append_stored(self, folder: Path, pool: Executor) -> Iterator[int]:
+        """Copies a corpus's fields side by side on the pool, and yields `rows` as it waits."""
         before = dict(self._lengths)
         # Mapped on this thread: numpy parses a header with `ast`, which is not thread-safe in 3.11.
         fields = {name: map_field(folder, name) for name in self._empty}
@@ -53,7 +59,12 @@ class ChunkWriter(ExitStack):
             else:
                 self._copy(name, fields[name])
 
-        list(pool.map(append_field, fields))
+        running = {pool.submit(append_field, name) for name in fields}
+        while running:
+            done, running = wait(running, SECONDS_BETWEEN_LOOKS)
+            for copy in done:
+                copy.result()
+            yield self.rows
 
     def _write(self, name: str, array: Array, before: dict[str, int]) -> None:
         data = array[1:] + before[RAGGED[name]] if name in RAGGED else array
@@ -62,7 +73,7 @@ class ChunkWriter(ExitStack):
 
     def _copy(self, name: str, stored: np.memmap) -> None:
         """Reading the file takes half the time of writing from its map."""
-        buffer = memoryview(bytearray(COPY_BYTES))
+        buffer, before = memoryview(bytearray(COPY_BYTES)), self._lengths[name]
         with Path(str(stored.filename)).open("rb") as source:
             source.seek(stored.offset)
             for start in range(0, stored.nbytes, len(buffer)):
@@ -70,7 +81,8 @@ class ChunkWriter(ExitStack):
                 if source.readinto(block) != len(block):
                     raise LampreyError(f"{source.name}: changed while in use; run this step again")
                 self._files[name].write(block)
-        self._lengths[name] += len(stored)
+                self._lengths[name] = before + len(stored) * start // stored.nbytes
+        self._lengths[name] = before + len(stored)
 
     def _write_headers(self) -> None:
         """numpy pads a header so that its first dimension can grow in place."""
