@@ -1,6 +1,7 @@
 """Absent reads, the failure limit, and results that do not depend on how the work is divided."""
 
 import logging
+import random
 from collections import Counter
 from dataclasses import replace
 
@@ -78,9 +79,13 @@ def test_corrupt_signal_in_one_read_stops_the_run(tmp_path):
         prepare(tmp_path, *files)
 
 
+def padded(read):
+    return read.tagged(XP=random.Random(read.name).randbytes(40_000).hex())
+
+
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
-    """Every way to be left out, and chunks enough for several steps of the extractor."""
+    """Every way to be left out, and bytes enough for several steps of both passes."""
     folder = tmp_path_factory.mktemp("mixed")
     reads = [
         replace(FOUND[number % 40], name=read_id(number), mapq=number % 30) for number in range(240)
@@ -88,10 +93,10 @@ def mixed(tmp_path_factory):
     reads += [unaligned(make_read(900)), make_read(901, "1M"), make_read(902).tagged(ns=50)]
     reads += [make_read(903).tagged(pi=read_id("parent"), sp=0)]
     files = write_sample(folder, reads)
-    extra = [reads[20], replace(reads[21], flag=256), make_read(904), make_read(904)]
-    write_bam(files[3], reads[::-1] + extra)
+    extra = [reads[200], replace(reads[21], flag=256), make_read(904), make_read(904)]
+    write_bam(files[3], [padded(read) for read in reads[::-1] + extra])
     flags = ["--min-mapq", 10, "--window", 9000, 9000, "--levels", write_levels(folder / "levels")]
-    return files, flags, prepare(folder, *files, *flags)
+    return files, flags, prepare(folder, *files, *flags, "--read-fates")
 
 
 def stored(prepared):
@@ -108,6 +113,16 @@ def test_a_filtered_pod5_gives_the_same_bytes_at_any_thread_count(tmp_path, mixe
     lamprey("bam-filter", *files, "--min-mapq", 10, "--threads", threads, "--out", kept)
     filtered = prepare(tmp_path, "--pod5", kept, *files[2:], *flags, "--threads", threads)
     assert stored(filtered) == stored(whole)
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+def test_each_reads_fate_is_listed_in_the_same_order_at_any_thread_count(tmp_path, mixed, threads):
+    files, flags, whole = mixed
+    assert whole.fates["repeated"] == 2
+    again = prepare(tmp_path, *files, *flags, "--read-fates", "--threads", threads)
+    listings = [(own.corpus.path / "read_fates.tsv").read_text() for own in (again, whole)]
+    assert listings[0] == listings[1]
+    assert stored(again) == stored(whole)
 
 
 def test_shards_give_the_whole_samples_chunks_and_fates(tmp_path, mixed):

@@ -12,6 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from support.interface import package_sources
+from support.reads import make_reads, write_sample
 
 from lamprey.cli import COMMANDS
 
@@ -107,9 +108,25 @@ def test_only_training_commands_load_torch():
     subprocess.run([sys.executable, "-c", probe], check=True)
 
 
-def test_prepare_can_start_on_the_bam_before_the_array_libraries_load():
-    probe = "import sys, lamprey.commands.prepare; print({'numpy', 'pyarrow'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "set()\n"
+STOP_ONCE_STARTED = """
+import os, sys
+from lamprey import cli
+from lamprey.reads import cutting
+
+def stop(*started):
+    print({"numpy", "pyarrow"} & set(sys.modules), flush=True)
+    os._exit(0)
+
+cutting.StartedSample = stop
+cli.main()
+"""
+
+
+def test_prepare_starts_on_the_bam_before_the_array_libraries_load(tmp_path):
+    files = write_sample(tmp_path, make_reads(1))
+    flags = "--motif=CG", "--offset=0", "--label=a", "--out", tmp_path / "prepared"
+    command = [sys.executable, "-c", STOP_ONCE_STARTED, "prepare", *files, *flags]
+    assert subprocess.check_output(command, text=True) == "set()\n"
 
 
 def test_every_library_that_is_imported_is_declared_and_pinned():

@@ -257,3 +257,57 @@ fn count_bases(text: &[u8], first_base: u64, runs: &mut Runs) -> u64 {
     }
     bases.into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Opens a FASTA of random sequences, with lines of any length and gaps of several blocks.
+    fn random_fasta(folder: &Path, lengths: &[usize]) -> (Fasta, Vec<Vec<u8>>) {
+        let (mut rng, mut text) = (fastrand::Rng::with_seed(1), Vec::new());
+        let (mut references, mut codes) = (Vec::new(), Vec::new());
+        for (number, &length) in lengths.iter().enumerate() {
+            let letters: Vec<u8> = (0..length).map(|_| b"ACGTacgtN"[rng.usize(..9)]).collect();
+            text.extend(format!(">{number}\n").bytes());
+            for line in letters.chunks(rng.usize(40..200)) {
+                let gap = if rng.u8(..) == 0 { 3 * BLOCK_BYTES } else { rng.usize(1..3) };
+                text.extend(line.iter().chain(&vec![b'\n'; gap]));
+            }
+            references.push((number.to_string(), length as u32));
+            codes.push(letters.into_iter().map(code).collect());
+        }
+        let path = folder.join("ref.fa");
+        std::fs::write(&path, text).unwrap();
+        (Fasta::open(&path, &Header::new(String::new(), references), folder).unwrap(), codes)
+    }
+
+    #[test]
+    fn any_exons_of_a_long_reference_are_its_bases() {
+        let (folder, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(2));
+        let (fasta, codes) = random_fasta(folder.path(), &[100_000, BLOCK_BYTES + 1, 70]);
+        for _ in 0..500 {
+            let reference = rng.usize(..codes.len());
+            let whole = &codes[reference];
+            let mut ends = [(); 4].map(|()| rng.usize(..=whole.len()));
+            ends.sort_unstable();
+            let [a, b, c, d] = ends;
+            let found = fasta.fetch(reference, &[a as u64..b as u64, c as u64..d as u64]);
+            assert!(found.unwrap() == [&whole[a..b], &whole[c..d]].concat(), "{ends:?}");
+        }
+        for at in 0..codes[0].len() - 1 {
+            let pair = at as u64..at as u64 + 2;
+            assert_eq!(fasta.fetch(0, &[pair]).unwrap(), codes[0][at..at + 2], "{at}");
+        }
+    }
+
+    #[test]
+    fn short_references_past_the_room_for_them_are_read_from_the_file() {
+        let (folder, room) = (tempfile::tempdir().unwrap(), HELD_BASES / BLOCK_BYTES);
+        let (fasta, codes) = random_fasta(folder.path(), &vec![BLOCK_BYTES; room + 5]);
+        for (reference, whole) in codes.iter().enumerate().rev() {
+            let found = fasta.fetch(reference, &[7..4000, 4090..4096]).unwrap();
+            assert!(found == [&whole[7..4000], &whole[4090..]].concat(), "{reference}");
+        }
+        assert_eq!(fasta.held.iter().flatten().count(), room);
+    }
+}
