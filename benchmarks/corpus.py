@@ -74,8 +74,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("--work", type=Path, required=True, help="an existing folder")
+    parser.add_argument("--work", type=Path, required=True, help="a folder for the copies")
     options = parser.parse_args()
+    options.work.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=options.work) as scratch:
         source = TensorCorpus.open(options.corpus)
         folders = [grow(source, size, Path(scratch) / str(size)) for size in SIZES]
