@@ -31,7 +31,7 @@ def base_codes(letters: Array) -> Array:
 
 
 def level_values(table: LevelTable) -> Array:
-    return np.frombuffer(base64.b64decode(table.values), "<f4")
+    return np.frombuffer(table.decode_values(), "<f4")
 
 
 def make_table(values: Array, centre: int) -> LevelTable:

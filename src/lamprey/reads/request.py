@@ -1,6 +1,5 @@
 """Tells the Rust extractor what to cut. It needs no numpy, so work can start before that loads."""
 
-import base64
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -60,7 +59,7 @@ class Request:
             "profile_bases": scope.profile_bases,
         }
         tables = [recipe.spec.levels for recipe in recipes]
-        levels = [(base64.b64decode(own.values), own.centre) if own else None for own in tables]
+        levels = [(own.decode_values(), own.centre) if own else None for own in tables]
         self.extractor = native.Extractor(reads.index, json.dumps(fields), levels)
 
 

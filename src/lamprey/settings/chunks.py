@@ -1,5 +1,6 @@
 """How a chunk is cut."""
 
+import base64
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -32,6 +33,9 @@ class LevelTable(Settings):
         if self.centre >= self.k or len(self.values) != -(-4 * 4**self.k // 3) * 4:
             raise ValueError("the level table's values or centre do not fit its k")
         return self
+
+    def decode_values(self) -> bytes:
+        return base64.b64decode(self.values)
 
 
 class Anchoring(Settings):
