@@ -31,10 +31,6 @@ impl Error {
         }
     }
 
-    pub fn too_many_threads(error: io::Error) -> Self {
-        Self(format!("{error}; ask for fewer threads"))
-    }
-
     /// One error that lists them all, so that every bad file can be mended in one go.
     pub fn all(errors: &[Error]) -> Result<()> {
         if errors.is_empty() {

@@ -5,11 +5,12 @@
 
 use std::{
     collections::VecDeque,
-    io,
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::{Arc, Condvar, Mutex, MutexGuard},
     thread::{self, JoinHandle},
 };
+
+use crate::error::Error;
 
 /// A piece of the input, with the work to do on it.
 pub struct Task<T, E> {
@@ -57,7 +58,7 @@ impl<T: Send + 'static, E: Send + 'static> Relay<T, E> {
         threads: usize,
         budget: usize,
         input: impl FnMut() -> Result<Option<Task<T, E>>, E> + Send + 'static,
-    ) -> io::Result<Self> {
+    ) -> Result<Self, Error> {
         let state = Mutex::new(State {
             input: Some(Box::new(input)),
             is_ended: false,
@@ -71,7 +72,8 @@ impl<T: Send + 'static, E: Send + 'static> Relay<T, E> {
         for _ in 1..threads {
             let shared = relay.shared.clone();
             let help = move || drop(shared.work_until(|state| state.is_ended));
-            relay.helpers.push(thread::Builder::new().spawn(help)?);
+            let helper = thread::Builder::new().spawn(help);
+            relay.helpers.push(helper.map_err(|e| Error(format!("{e}; ask for fewer threads")))?);
         }
         Ok(relay)
     }

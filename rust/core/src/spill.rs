@@ -29,11 +29,10 @@ impl Entries {
     }
 
     /// `write` appends the value.
-    pub fn push<T>(&mut self, key: u32, write: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+    pub fn push(&mut self, key: u32, write: impl FnOnce(&mut Vec<u8>)) {
         let start = self.values.len();
-        let result = write(&mut self.values);
+        write(&mut self.values);
         self.places.push((key, start..self.values.len()));
-        result
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (u32, &[u8])> {

@@ -94,7 +94,7 @@ fn open_bgzf(path: &Path, threads: usize) -> Result<Text> {
         return Err(Error::damaged(path, "the BAM has no end marker"));
     }
     let file = BufReader::with_capacity(1 << 20, file);
-    Ok(Box::new(Inflater::start(file, threads).map_err(Error::too_many_threads)?))
+    Ok(Box::new(Inflater::start(file, threads)?))
 }
 
 fn is_sam(start: &[u8]) -> bool {

@@ -7,7 +7,10 @@ use std::io::{self, BufRead, Cursor, Read};
 use noodles_bgzf as bgzf;
 
 use super::header::invalid;
-use crate::relay::{Relay, Task};
+use crate::{
+    error::Result,
+    relay::{Relay, Task},
+};
 
 const HEADER_BYTES: usize = 18;
 const TRAILER_BYTES: usize = 8;
@@ -22,7 +25,7 @@ pub struct Inflater {
 }
 
 impl Inflater {
-    pub fn start(mut file: impl BufRead + Send + 'static, threads: usize) -> io::Result<Self> {
+    pub fn start(mut file: impl BufRead + Send + 'static, threads: usize) -> Result<Self> {
         let budget = threads * PIECES_AHEAD_PER_THREAD * PIECE_BYTES;
         let pieces = Relay::start(threads, budget, move || read_piece(&mut file))?;
         Ok(Self { pieces, current: Cursor::default() })
@@ -94,7 +97,7 @@ mod tests {
 
     fn inflate_all(file: Vec<u8>, threads: usize) -> io::Result<Vec<u8>> {
         let mut text = Vec::new();
-        Inflater::start(Cursor::new(file), threads)?.read_to_end(&mut text)?;
+        Inflater::start(Cursor::new(file), threads).unwrap().read_to_end(&mut text)?;
         Ok(text)
     }
 

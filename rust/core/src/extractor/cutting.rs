@@ -59,8 +59,7 @@ pub struct Loader {
 
 impl Cutting {
     pub fn start(mut loader: Loader, mut plans: Sorted, threads: usize) -> Result<Self> {
-        let pieces = Relay::start(threads, AHEAD_BYTES, move || loader.next_task(&mut plans));
-        pieces.map(Self).map_err(Error::too_many_threads)
+        Relay::start(threads, AHEAD_BYTES, move || loader.next_task(&mut plans)).map(Self)
     }
 
     /// One batch for each ledger's recipe. Where batches end does not depend on the threads.

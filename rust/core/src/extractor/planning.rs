@@ -74,7 +74,7 @@ impl Planning {
             Ok(is_piece.then(|| Task::new(planned_bytes, work)))
         };
         let sorter = Sorter::new(scratch, SORT_BYTES)?;
-        let pieces = Relay::start(threads, AHEAD_BYTES, input).map_err(Error::too_many_threads)?;
+        let pieces = Relay::start(threads, AHEAD_BYTES, input)?;
         Ok(Self { pieces, sorter })
     }
 
