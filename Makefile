@@ -1,14 +1,17 @@
 # Every target sets up .venv first. It needs Python 3.11 or later and a Rust toolchain.
-.PHONY: demo test quick install pins
+.PHONY: demo test quick gpu install pins
 
 IS_RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11; do \
 	$$name $(IS_RECENT) 2>/dev/null && echo $$name && break; done)
 CORES ?= all
-PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+# Three workers keep two cores busy while one of them waits for Slurm.
+PYTEST := pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 IN_VENV := . .venv/bin/activate &&
 INSTALL := $(IN_VENV) uv pip install --compile-bytecode --constraints requirements.txt
+PIN := $(IN_VENV) uv pip compile --universal --python-version 3.11 --no-annotate --quiet \
+	--custom-compile-command "make pins"
 RUST_SOURCES := $(wildcard rust/Cargo.* rust/*/Cargo.toml rust/*/build.rs) $(shell find rust/*/src)
 EXTENSION := src/lamprey/_native.abi3.so
 
@@ -21,13 +24,17 @@ test: install
 quick: install
 	$(IN_VENV) $(PYTEST) -m "not slow"
 
+# Both parts skip where there is no GPU.
+gpu: install
+	$(IN_VENV) pytest tests/training/test_cuda.py && python benchmarks/gpu.py
+
 install: $(EXTENSION)
 	@$(IN_VENV) python -m compileall -q src
 
 # Pins what pyproject.toml names. `make pins UPGRADE=--upgrade` also moves the existing pins.
 pins: .venv/bin/uv
-	$(IN_VENV) uv pip compile pyproject.toml --group dev --universal --python-version 3.11 \
-		--no-annotate --custom-compile-command "make pins" --quiet $(UPGRADE) -o requirements.txt
+	$(PIN) pyproject.toml --group dev $(UPGRADE) -o requirements.txt
+	$(PIN) --group calling --constraints requirements.txt -o requirements-calling.txt
 
 .venv/bin/uv:
 	@"$(PYTHON)" $(IS_RECENT) 2>/dev/null || { \

@@ -15,6 +15,8 @@ plan = load_plan(
     workflow.is_main_process,
 )
 
+earlier_rules = {rule.name for rule in workflow.rules}
+
 
 report: "workflow/report/workflow.rst"
 
@@ -27,11 +29,12 @@ if plan.trains:
 
     include: "workflow/rules/corpus.smk"
     include: "workflow/rules/models.smk"
+    include: "workflow/rules/verdict.smk"
 
 
-if plan.has_control:
+if plan.scans:
 
-    include: "workflow/rules/control.smk"
+    include: "workflow/rules/scan.smk"
 
 
 if plan.predicted:
@@ -39,11 +42,14 @@ if plan.predicted:
     include: "workflow/rules/predict.smk"
 
 
+include: "workflow/rules/quantify.smk"
+include: "workflow/rules/validate.smk"
 include: "workflow/rules/report.smk"
 include: "workflow/rules/targets.smk"
+include: "workflow/rules/run.smk"
 
 
 rule all:
     default_target: True
     input:
-        results_through("report"),
+        default_results,

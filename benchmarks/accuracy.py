@@ -1,158 +1,150 @@
-"""Prints the accuracy table of docs/models.md: test AUROC on public reads, with default settings.
+"""Prints the accuracy table of docs/models.md: AUROC on public reads, with default settings.
 
-It runs the workflow's commands in one process, which spares each its start-up. DATA holds the
-folders trna_pseudouridine, rrna_m6a, dna_5mc and levels that docs/models.md describes.
+Each case is a config and a sample sheet. Their jobs run with the workflow's own flags, but in one
+process, which spares each its start-up. DATA holds the folders that docs/models.md describes.
 
     python benchmarks/accuracy.py DATA --work /scratch/accuracy
 """
 
 import argparse
+import json
 import logging
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
-from itertools import product
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import mean
+from types import SimpleNamespace
+from typing import Any
 
-import pysam
+from numpy.random import default_rng
 
 from lamprey.cli import run_command
-from lamprey.model.metrics import Metrics
+from lamprey.evaluation.metrics import Metrics
+from lamprey.pipeline.jobs import Call, Jobs
+from lamprey.pipeline.layout import Layout
+from lamprey.pipeline.planning import make_plan
+from lamprey.settings.simulation import Simulation
 from lamprey.settings.training import DEFAULT_ARMS
-
-FOLDS = 5
-# Held-out sites are dealt to the folds in stretches of this many bases.
-STRETCH = 200
+from lamprey.simulate.design import SimulatedSample
+from lamprey.simulate.reads import simulate_run
+from lamprey.simulate.sequencer import write_run
 
 
 @dataclass(frozen=True)
 class Case:
     folder: str
-    labels: tuple[str, str]
     motif: str
     offset: int
+    # For each label, its BAM to train on and any to test on. With none, the score is pooled.
+    bams: tuple[tuple[str, ...], ...]
     table: str | None = None
-    prepare_flags: tuple[str, ...] = ()
-    train_flags: tuple[str, ...] = ()
-    # Whether each label's reads come as LABEL.train.bam and LABEL.test.bam, in place of folds.
-    has_test_bams: bool = False
-    holds_out_sites: bool = False
-
-    @property
-    def folds(self) -> int:
-        return 1 if self.has_test_bams and not self.holds_out_sites else FOLDS
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
-TRNA = Case("trna_pseudouridine", ("wt", "trub"), "GTTCGA", 2)
-RRNA = Case("rrna_m6a", ("wt", "ivt"), "GTGAAGATG", 3)
-DNA = Case("dna_5mc", ("can", "mod"), "CG", 0, has_test_bams=True)
+def divided(*labels: str) -> tuple[tuple[str, ...], ...]:
+    return tuple((f"{label}.train", f"{label}.test") for label in labels)
+
+
+TRNA = Case("trna_pseudouridine", "GTTCGA", 2, (("trub",), ("wt",)))
+RRNA = Case("rrna_m6a", "GTGAAGATG", 3, (("ivt",), ("wt",)))
+DNA = Case("dna_5mc", "CG", 0, divided("can", "mod"))
 CASES = {
     "trna": TRNA,
+    "trna-control": replace(TRNA, settings={"control_sites": {"motif": "TAGCTCAG", "offset": 3}}),
     "rrna": RRNA,
     "dna": DNA,
+    "ivet": Case("ivet_m6a", "DRACH", 2, divided("unmod", "m6a")),
+    "curlcake": Case("curlcake_m6a", "BBABB", 2, divided("unmod", "m6a")),
+    "eligos": Case("eligos_m7g", "HHGHH", 2, (*divided("unmod"), ("m7g_run1", "m7g_run2"))),
     "trna-published": replace(TRNA, table="rna004_9mer_levels_v1.txt.gz"),
     "rrna-published": replace(RRNA, table="rna002_5mer_levels_v1.txt"),
     "dna-published": replace(DNA, table="dna_r10_9mer_uncalled4.txt.gz"),
-    "dna-new-sites": replace(DNA, holds_out_sites=True),
-    "dna-no-basecall": replace(DNA, train_flags=("--drop-channels", "base_quality", "mismatch")),
-    "dna-refined": replace(DNA, prepare_flags=("--refine",)),
-    "trna-control": replace(TRNA, motif="TAGCTCAG", offset=3),
 }
+SIMULATED = Case("reads", "CCAGGC", 2, (("uncharged_1",), ("ala_1",)))
 
 
-@dataclass(frozen=True)
-class Trial:
-    case: Case
-    data: Path
-    work: Path
-    seed: int
-    fold: int
-
-    def samples(self) -> Iterator[tuple[str, str, str]]:
-        """Name, label and pinned split."""
-        splits = ("train", "test") if self.case.has_test_bams else ("",)
-        for label, split in product(self.case.labels, splits):
-            yield f"{label}.{split}" if split else label, label, split
-
-    def file(self, name: str) -> Path:
-        return self.data / self.case.folder / name
-
-    def reference_flags(self) -> list[object]:
-        return ["--reference", self.file("ref.fa")] if self.file("ref.fa").exists() else []
+def simulated_config(work: Path, simulation: Simulation, **settings: Any) -> Path:
+    """Writes the two samples of `SIMULATED`, unless `work` has them already."""
+    folder = work / SIMULATED.folder
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, (name,) in enumerate(SIMULATED.bams):
+        samples = [SimulatedSample(name, name.removesuffix("_1"))]
+        if not (folder / samples[0].bam).exists():
+            write_run(samples, simulate_run(samples, simulation, default_rng(number)), folder)
+    return write_config(replace(SIMULATED, settings=settings), work, work / "simulated")
 
 
-def lamprey(*words: object) -> None:
-    run_command([str(word) for word in words])
+def write_config(case: Case, data: Path, work: Path) -> Path:
+    folder, rows = data / case.folder, ["sample\tlabel\tpod5\tbam\tsplit"]
+    for label, bams in zip(("unmodified", "modified"), case.bams, strict=True):
+        for bam, split in zip(bams, ("", "test"), strict=False):
+            pod5 = folder / f"{bam.split('.')[0]}.pod5"
+            rows.append(f"{bam}\t{label}\t{pod5}\t{folder / bam}.bam\t{split}")
+    config = {
+        "samples": "samples.tsv",
+        "sites": {"motif": case.motif, "offset": case.offset},
+        "reference": str(folder / "ref.fa") if (folder / "ref.fa").exists() else None,
+        "levels": str(data / "levels" / case.table) if case.table else "auto",
+        "filter": False,
+    }
+    work.mkdir(parents=True, exist_ok=True)
+    (work / "samples.tsv").write_text("\n".join(rows) + "\n")
+    (work / "config.yaml").write_text(json.dumps(config | case.settings))
+    return work / "config.yaml"
 
 
-def settle_levels(trial: Trial) -> Path:
-    sheet, levels = trial.work / "samples.tsv", trial.work / "levels.json"
-    lines = [
-        f"{name}\t{label}\t{trial.file(label)}.pod5\t{trial.file(name)}.bam\t{split}\n"
-        for name, label, split in trial.samples()
-    ]
-    sheet.write_text("sample\tlabel\tpod5\tbam\tsplit\n" + "".join(lines))
-    table = ["--table", trial.data / "levels" / trial.case.table] if trial.case.table else []
-    lamprey("levels", "--samples", sheet, *table, *trial.reference_flags(), "--out", levels)
-    return levels
+def lamprey(command: str, call: Call, *words: object) -> None:
+    logging.disable(logging.WARNING)
+    run_command([command, *map(str, words), *call.flags])
 
 
-def sites_bed(trial: Trial, name: str, is_test: bool) -> Path:
-    """The stretches under a sample's reads that belong to its side of the split."""
-    with pysam.AlignmentFile(str(trial.file(f"{name}.bam"))) as bam:
-        stretches = {
-            (read.reference_name, at)
-            for read in bam
-            for at in range(
-                read.reference_start // STRETCH, (read.reference_end or 0) // STRETCH + 1
-            )
-            if (at % FOLDS == trial.fold) == is_test
-        }
-    bed = trial.work / f"{name}.bed"
-    bed.write_text("".join(f"{on}\t{at * STRETCH}\t{(at + 1) * STRETCH}\n" for on, at in stretches))
-    return bed
+def job(**wildcards: str) -> Any:
+    return SimpleNamespace(comparison="all", **wildcards)
 
 
-def make_corpus(trial: Trial) -> Path:
-    case, corpus = trial.case, trial.work / "corpus"
-    flags = ["--motif", case.motif, "--offset", case.offset, "--levels", settle_levels(trial)]
-    flags += [*trial.reference_flags(), *case.prepare_flags, "--threads", 1]
-    split: list[object] = (
-        [] if case.has_test_bams else ["--folds", FOLDS, "--test-fold", trial.fold]
-    )
-    for name, label, pin in trial.samples():
-        files = "--pod5", trial.file(f"{label}.pod5"), "--bam", trial.file(f"{name}.bam")
-        bed = ["--bed", sites_bed(trial, name, pin == "test")] if case.holds_out_sites else []
-        lamprey("prepare", *files, *flags, *bed, "--label", label, "--out", trial.work / name)
-        split += [f"--{pin}-sample", name] if pin else []
-    prepared = [trial.work / name for name, _, _ in trial.samples()]
-    lamprey("merge", *prepared, *split, "--seed", trial.seed, "--out", corpus)
+def prepare(config: Path) -> list[Path]:
+    """Cuts each sample's chunks, which no seed changes: at the control sites if there are any."""
+    jobs = Jobs(plan := make_plan([config]))
+    levels = Layout(plan.config.outdir).levels
+    lamprey("levels", jobs.levels(job()), "--samples", plan.config.samples, "--out", levels)
+    cutting = jobs.control_prepare if plan.has_control else jobs.prepare
+    folders = [config.parent / "prepared" / sample for sample in jobs.labelled]
+    for folder in folders:
+        call = cutting(job(sample=folder.name, shard=jobs.shards(folder.name)[0]))
+        lamprey("prepare", call, "--threads", 1, "--out", folder)
+    return folders
+
+
+def merged(config: Path) -> Path:
+    """Returns the corpus, which is made once."""
+    if not (corpus := config.parent / "corpus").exists():
+        lamprey("merge", Jobs(make_plan([config])).merge(job()), *prepare(config), "--out", corpus)
     return corpus
 
 
-def run_trial(trial: Trial) -> dict[str, float]:
-    """The AUROC of the model that ships, and of each arm alone."""
-    logging.disable(logging.WARNING)
-    work, how = trial.work, ("--seed", trial.seed, "--threads", 1)
-    work.mkdir(parents=True, exist_ok=True)
-    corpus = make_corpus(trial)
-    for arm in DEFAULT_ARMS:
-        lamprey("train", corpus, "--model", arm, *trial.case.train_flags, *how, "--out", work / arm)
-    selection, calibration = work / "selection.json", work / "calibration.json"
-    lamprey("select", *(work / arm for arm in DEFAULT_ARMS), "--corpus", corpus, "--out", selection)
+def score(config: Path, prepared: list[Path], seed: int) -> dict[str, float]:
+    """Returns the AUROC of the model that ships, and of each arm alone."""
+    jobs, work = Jobs(make_plan([config], {"seed": seed})), config.parent / f"seed{seed}"
+    corpus, selection, calibration = work / "corpus", work / "chosen.json", work / "scale.json"
+    lamprey("merge", jobs.merge(job()), *prepared, "--out", corpus)
+    for arm in jobs.arms:
+        lamprey("train", jobs.train(job(arm=arm)), corpus, "--threads", 1, "--out", work / arm)
+    arms = [work / arm for arm in jobs.arms]
+    lamprey("select", Call(), *arms, "--corpus", corpus, "--out", selection)
     chosen = "--selection", selection, "--corpus", corpus
-    lamprey("calibrate", *chosen, "--out", calibration)
-    lamprey("evaluate", *chosen, "--calibration", calibration, *how, "--out", work / "metrics.json")
+    lamprey("calibrate", jobs.calibrate(job()), *chosen, "--out", calibration)
+    calibrated = *chosen, "--calibration", calibration, "--threads", 1
+    lamprey("evaluate", jobs.evaluate(job()), *calibrated, "--out", work / "metrics.json")
     metrics = Metrics.load(work / "metrics.json")
     return {"model": metrics.auroc} | {arm.name: arm.test_auroc for arm in metrics.arms}
 
 
-def table_row(name: str, by_seed: list[list[dict[str, float]]]) -> str:
-    shipped = [mean(fold["model"] for fold in folds) for folds in by_seed]
-    arms = [mean(fold[arm] for folds in by_seed for fold in folds) for arm in DEFAULT_ARMS]
-    cells = [f"{mean(shipped):.3f}", f"{min(shipped):.3f}–{max(shipped):.3f}"]
-    return f"| {' | '.join([name, *cells, *(f'{own:.3f}' for own in arms)])} |"
+def table_row(name: str, by_seed: list[dict[str, float]]) -> str:
+    shipped = [scores["model"] for scores in by_seed]
+    arms = [mean(scores[arm] for scores in by_seed) for arm in DEFAULT_ARMS]
+    cells = [f"{mean(shipped):.4f}", f"{min(shipped):.3f}–{max(shipped):.3f}"]
+    return f"| {' | '.join([name, *cells, *(f'{auroc:.3f}' for auroc in arms)])} |"
 
 
 def main() -> None:
@@ -160,7 +152,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("data", type=Path)
-    parser.add_argument("--work", type=Path, required=True, help="folder for each trial's files")
+    parser.add_argument("--work", type=Path, required=True, help="folder for each case's files")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--processes", type=int, default=2)
@@ -169,13 +161,12 @@ def main() -> None:
     print("|---" * (3 + len(DEFAULT_ARMS)) + "|")
     with ProcessPoolExecutor(options.processes) as pool:
         for name in options.cases:
-            case, work, data = CASES[name], options.work.resolve() / name, options.data.resolve()
-            trials = (
-                [Trial(case, data, work / f"{seed}-{at}", seed, at) for at in range(case.folds)]
-                for seed in options.seeds
+            config = write_config(
+                CASES[name], options.data.resolve(), options.work.resolve() / name
             )
-            pending = [pool.map(run_trial, folds) for folds in trials]
-            print(table_row(name, [list(folds) for folds in pending]), flush=True)
+            prepared = pool.submit(prepare, config).result()
+            by_seed = pool.map(partial(score, config, prepared), options.seeds)
+            print(table_row(name, list(by_seed)), flush=True)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from pathlib import Path
 import pysam
 from tile_reads import BAM_FILE, POD5_FILE
 from timing.process import run
+from timing.waits import USUAL
 
 TARGET_READS = 10_000_000
 LABELS = ("a", "b")
@@ -36,7 +37,7 @@ def commands(reads, work, options):
     for name in LABELS:
         bam, kept = ["--bam", work / f"{name}.bam"], work / f"{name}.pod5"
         yield "bam_filter", ["bam-filter", *files[:2], *bam, *one, "--out", kept]
-        cutting = [*sites, "--levels", levels, "--label", name, *one]
+        cutting = [*sites, *USUAL, "--levels", levels, "--label", name, *one]
         yield "prepare", ["prepare", "--pod5", kept, *bam, *cutting, "--out", work / name]
         kept.unlink()
     yield "merge", ["merge", *(work / name for name in LABELS), "--out", corpus]
@@ -95,7 +96,9 @@ def main():
     print(f"| Stage | CPU seconds at {sizes} | MB at those | CPU minutes at 10 million | GB |")
     print("|---|---|---|---|---|")
     for stage in small[0]:
-        seconds, memory = ([own[kind][stage] for own in (small, large)] for kind in (0, 1))
+        seconds, memory = (
+            [workload[kind][stage] for workload in (small, large)] for kind in (0, 1)
+        )
         minutes, gigabytes = projected(seconds, counts) / 60, projected(memory, counts) / 1e3
         cells = [stage, "{:.1f}, {:.1f}".format(*seconds), "{:.0f}, {:.0f}".format(*memory)]
         print(f"| {' | '.join(cells)} | {minutes:.1f} | {gigabytes:.1f} |")

@@ -16,9 +16,11 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+from timing import rows, waits
 from timing.bench import Bench, Lacking
-from timing.rows import ROWS, Line
+from timing.rows import Line
 
+ROWS = rows.ROWS | waits.ROWS
 SITES = {"rna": ("CCAGGC", "2"), "dna": ("CG", "0"), "labelled": ("GTTCGA", "2")}
 SIZES = {
     "repeats": (3, "timed runs of lamprey, pod5 and cp"),
@@ -53,6 +55,8 @@ def parse() -> argparse.Namespace:
             help=f"default: {' '.join(site)}",
         )
     add("--levels", type=Path, help="the level table of the RNA reads")
+    add("--dna-model", type=Path, help="a model that the workflow made from such DNA reads")
+    add("--earlier", type=Path, help="the executable of an earlier release of lamprey")
     add("--leech", type=Path, help="leech's executable")
     add("--remora", type=Path, help="Remora's executable")
     cores = sorted(os.sched_getaffinity(0))[:2]

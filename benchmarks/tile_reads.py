@@ -14,7 +14,7 @@ import pod5
 import pysam
 from pod5.signal_tools import vbz_compress_signal_chunked
 
-from lamprey.storage import whole_folder
+from lamprey.common.outputs import whole_folder
 
 POD5_FILE, BAM_FILE = "reads.pod5", "reads.bam"
 READS_PER_WRITE = 1000

@@ -11,7 +11,8 @@ samples: samples.tsv
 # A k-mer level table, `auto` to learn one from the reads, or `none`.
 # levels: auto
 
-# Where the classes should not differ. The report then says how much of the score is the flow cell.
+# lamprey chooses control sites, to see how much of the score is the flow cell. Name your own where
+# you know that the classes do not differ, or leave the key empty to turn the check off.
 # control_sites: {motif: TAGCTCAG, offset: 3}
 
 # filter: {min_mapq: 10}

@@ -4,10 +4,20 @@ from pathlib import Path
 import pytest
 
 
+def pytest_collection_modifyitems(items):
+    """Puts the longest files first, so that no worker ends alone."""
+    items.sort(key=lambda item: item.path.parent.name not in ("workflow", "release"))
+
+
 @pytest.fixture(scope="session")
 def real_data():
-    """The folder of public reads that are too large to keep in the repository."""
+    """The folder of public reads that are too large to keep in the repository.
+
+    Naming the folder says that the reads are expected, so its absence is then a failure.
+    """
     folder = os.environ.get("LAMPREY_TEST_DATA")
-    if not folder or not Path(folder).is_dir():
-        pytest.skip("LAMPREY_TEST_DATA names no folder of real reads")
+    if not folder:
+        pytest.skip("LAMPREY_TEST_DATA is not set")
+    if not Path(folder).is_dir():
+        pytest.fail(f"LAMPREY_TEST_DATA names {folder}, which is no folder")
     return Path(folder).resolve()

@@ -11,9 +11,9 @@ from statistics import median
 
 import numpy as np
 
+from lamprey.common.outputs import remove
 from lamprey.corpus.split import TRAIN, split_codes
 from lamprey.corpus.store import TensorCorpus
-from lamprey.storage import remove
 from timing import tools
 from timing.process import Run, run, warm
 from timing.tools import LAMPREY, Command
@@ -73,7 +73,7 @@ class Bench:
 
     def given(self, name: str):
         if not (value := getattr(self.options, name)):
-            raise Lacking(f"--{name}")
+            raise Lacking(f"--{name.replace('_', '-')}")
         return value
 
     def workload(self, molecule: str, copies: int, start: int = 0) -> Workload:

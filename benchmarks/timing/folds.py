@@ -7,7 +7,7 @@ from statistics import mean
 
 import numpy as np
 
-from lamprey.model.metrics import Metrics
+from lamprey.evaluation.metrics import Metrics
 from timing import tools
 from timing.bench import Bench, require_equal
 from timing.tools import LAMPREY, Command
@@ -25,7 +25,7 @@ class Folds:
         self.leech = bench.given("leech")
         corpus = bench.leech_corpus(self.classes, bench.scratch / "folds", "--k-fold", FOLDS)
         self.folders = [corpus / f"fold_{number}" for number in range(FOLDS)]
-        self.chunks = sum(tools.leech_chunks(own / "test.npz") for own in self.folders)
+        self.chunks = sum(tools.leech_chunks(folder / "test.npz") for folder in self.folders)
 
     def lamprey_auroc(self, prepare_flags: Command) -> float:
         return mean(self._score_lamprey(fold, prepare_flags) for fold in self.folders)

@@ -73,7 +73,7 @@ class _MemoryWatch(threading.Thread):
             # Sharing out pages walks the page tables, so it is done seldom.
             if samples % SAMPLES_BETWEEN_LISTINGS == 0 and (children := self._find_children()):
                 family = (self._process, *children)
-                total = sum(_field(own.pid, "smaps_rollup", b"Pss_Anon:") for own in family)
+                total = sum(_field(member.pid, "smaps_rollup", b"Pss_Anon:") for member in family)
                 self._peak = max(self._peak, total)
             self._peak = max(self._peak, _field(self._process.pid, "status", b"RssAnon:"))
 

@@ -102,10 +102,10 @@ def bam_filter(bench: Bench) -> Iterator[Line]:
     workload, bam, ids = bench.rna, bench.scratch / "half.bam", bench.scratch / "half.txt"
     halve(workload, bam, ids)
     ours, theirs = bench.scratch / "lamprey/kept.pod5", bench.scratch / "pod5/kept.pod5"
-    own = [LAMPREY, "bam-filter", "--pod5", workload.pod5, "--bam", bam, "--out", ours]
+    our_command = [LAMPREY, "bam-filter", "--pod5", workload.pod5, "--bam", bam, "--out", ours]
     official = [POD5, "filter", workload.pod5, "--ids", ids, "--threads", 2, "--output", theirs]
     entrants = [
-        Entrant("lamprey", ours.parent, own),
+        Entrant("lamprey", ours.parent, our_command),
         Entrant("pod5 filter", theirs.parent, official),
     ]
     timings = bench.warm_race("bam-filter", entrants, workload.folder)
@@ -139,16 +139,16 @@ def merge(bench: Bench) -> Iterator[Line]:
 def train(bench: Bench) -> Iterator[Line]:
     ours = bench.lamprey_arm
     work = f"train: {ours.chunks:,} chunks an epoch, with validation, after the first epoch"
-    own = f"{ours.rate:,.0f} chunks/s, {ours.run.private_bytes / 1e6:,.0f} MB"
+    our_rate = f"{ours.rate:,.0f} chunks/s, {ours.run.private_bytes / 1e6:,.0f} MB"
     if not bench.options.leech:
-        yield Line(work, own)
+        yield Line(work, our_rate)
         return
     theirs = bench.leech_model
     # Each tool draws its own 70%, and rounds it in its own way.
     if abs(ours.chunks - theirs.chunks) > 0.01 * ours.chunks:
         sys.exit(f"train: lamprey had {ours.chunks} chunks and leech {theirs.chunks}")
     other = f"leech: {theirs.rate:,.0f} chunks/s, {theirs.run.private_bytes / 1e6:,.0f} MB"
-    yield at_least(work, own, other, ours.rate / theirs.rate, 20)
+    yield at_least(work, our_rate, other, ours.rate / theirs.rate, 20)
 
 
 def accuracy(bench: Bench) -> Iterator[Line]:
@@ -158,10 +158,10 @@ def accuracy(bench: Bench) -> Iterator[Line]:
         "leech's inputs": tools.as_leech_cuts(None),
     }
     folds = Folds(bench)
-    own = {name: folds.lamprey_auroc(flags) for name, flags in inputs.items()}
+    our_aurocs = {name: folds.lamprey_auroc(flags) for name, flags in inputs.items()}
     theirs = {size: folds.leech_auroc(size) for size in (tools.BATCH_SIZE, 32)}
     other = "leech: " + ", ".join(f"{auroc:.3f} at batch {size}" for size, auroc in theirs.items())
-    for name, ours in own.items():
+    for name, ours in our_aurocs.items():
         lead = ours - max(theirs.values())
         work = f"test AUROC over {FOLDS} folds of {folds.chunks:,} chunks, on {name}"
         yield Line(work, f"{ours:.3f}", other, f"{lead:+.3f}", "better", lead > 0)

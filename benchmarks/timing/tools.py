@@ -12,7 +12,7 @@ import pod5
 import pysam
 
 from lamprey.corpus.leech import CONFIG_FILE
-from lamprey.corpus.npz import Member
+from lamprey.corpus.npz import NpzArray
 from lamprey.corpus.store import TensorCorpus
 from timing.process import Run
 from timing.workloads import Workload
@@ -121,7 +121,7 @@ def leech_prepare(
 
 def leech_chunks(path: Path) -> int:
     with ZipFile(path) as archive:
-        return Member(archive, "signals_flat").shape[0]
+        return NpzArray(archive, "signals_flat").shape[0]
 
 
 def leech_prepared(folder: Path) -> Prepared:

@@ -9,13 +9,13 @@ from uuid import UUID
 import pysam
 from tile_reads import BAM_FILE, POD5_FILE, tile
 
-from lamprey.arrays import scramble
+from lamprey.common.arrays import scramble
+from lamprey.common.outputs import write_text
 from lamprey.corpus.columns import numbers, to_numpy
 from lamprey.corpus.manifest import MANIFEST_FILE
 from lamprey.corpus.store import TensorCorpus
 from lamprey.corpus.table import SCHEMA
 from lamprey.corpus.writer import ChunkWriter, TableWriter
-from lamprey.storage import write_text
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Source:
             tile(self.pod5, self.bam, copies, folder)
         # A peer indexes the FASTA beside it, so it gets a copy.
         fasta = work / f"{name}.fa"
-        write_text(fasta, self.fasta.read_text() if self.fasta else _fasta_from_md(self.bam))
+        write_text(fasta, self.fasta.read_text() if self.fasta else fasta_from_md(self.bam))
         pysam.faidx(str(fasta))
         return Workload(self, folder, folder / BAM_FILE, fasta, len(copies))
 
@@ -64,7 +64,7 @@ class Workload:
         return replace(self, bam=path)
 
 
-def _fasta_from_md(path: Path) -> str:
+def fasta_from_md(path: Path) -> str:
     """The references that have reads, with N wherever none aligns."""
     with pysam.AlignmentFile(str(path)) as bam:
         references: dict[str, bytearray] = {}

@@ -3,11 +3,11 @@
 
 sites: {motif: CG, offset: 0}
 
-# On DNA, refining the base boundaries against the level table makes 5mC much easier to see.
-chunks: {refine: true}
-
 comparisons:
   cpg: [canonical, 5mC]
+
+# Base qualities differ between runs, and a model that saw them would learn which run a read is of.
+train: {drop_channels: base_quality}
 
 # Calls are written as MM and ML tags, and summed up as bedMethyl.
 tagging:

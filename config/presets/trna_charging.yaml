@@ -1,8 +1,13 @@
 # aa-tRNA-seq: does a tRNA carry an amino acid?
 # Label the deacylated samples `uncharged`. Every other label counts as charged.
 
-# The A of CCA, where the tRNA meets the 3' adapter.
-sites: {motif: CCAGGC, offset: 2}
+# The A of CCA, where the tRNA meets the 3' adapter. The adapter's next bases, which are taken
+# from the reference, tell it from a chance CCAGGC in a tRNA's body.
+sites: {motif: CCAGGC, offset: 2, adapter_bases: 3}
+
+# Features reach into the adapter, but stop short of base 17, where adapters start to differ:
+# a base's signal depends on its neighbours too.
+chunks: {feature_bases: [7, 12]}
 
 comparisons:
   charging: {uncharged: [uncharged], charged: rest}

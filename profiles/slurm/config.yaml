@@ -6,6 +6,8 @@ executor: slurm
 jobs: 100
 # Each retry asks for twice the memory and time, and training goes on from its checkpoint.
 retries: 2
+# Slurm puts a preempted job, or one whose node failed, back in the queue.
+slurm-requeue: true
 # Checks, selection and calibration run on the submitting machine, this many at a time.
 local-cores: 2
 # Seconds that a network file system may take to show a job's output.

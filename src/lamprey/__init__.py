@@ -4,6 +4,7 @@ The names in `__all__` are the Python API. Each is imported on first use, so tha
 starts quickly.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -14,9 +15,12 @@ if TYPE_CHECKING:
     from lamprey.corpus.store import TensorCorpus
     from lamprey.corpus.table import ChunkTable
     from lamprey.errors import LampreyError
-    from lamprey.plot import plot_site
+    from lamprey.report.site_plot import plot_site
     from lamprey.settings.training import AugmentConfig
     from lamprey.views.dataset import ChunkDataset
+
+# onnxruntime reports to Microsoft unless it finds this as it loads. lamprey uses no network.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __version__ = VERSION
 __all__ = [
@@ -38,7 +42,7 @@ _MODULES = {
     "Model": "api",
     "TensorCorpus": "corpus.store",
     "extract": "api",
-    "plot_site": "plot",
+    "plot_site": "report.site_plot",
 }
 
 

@@ -8,15 +8,24 @@ from numpy.typing import NDArray
 __all__ = [
     "FATES",
     "FRACTION_BITS",
+    "MEASURE_STEPS",
+    "MEASURE_ZERO",
     "SOURCE_CHECKSUM",
     "VERSION",
     "Annotator",
     "Extractor",
+    "MeasuredReads",
     "Pod5Index",
+    "SideBySide",
+    "Tally",
+    "absent_barcode_message",
+    "demux_bam",
     "is_legacy_pod5",
+    "is_same_barcode",
     "parse_levels",
     "peek_bam",
     "read_keys",
+    "refined_levels",
     "warp",
 ]
 
@@ -24,6 +33,8 @@ VERSION: str
 SOURCE_CHECKSUM: str
 FATES: list[tuple[str, str, str]]
 FRACTION_BITS: int
+MEASURE_STEPS: list[float]
+MEASURE_ZERO: int
 
 @final
 class Pod5Index:
@@ -51,16 +62,41 @@ class Extractor:
 
 @final
 class Annotator:
-    def __new__(
-        cls, bams: Sequence[Path], out: Path, program: str, models: str, threads: int
-    ) -> Self: ...
+    def __new__(cls, records: str, out: Path, program: str, models: str) -> Self: ...
     def copy_until(self, end: int, calls: Sequence[Mapping[str, NDArray[Any]]]) -> None: ...
     def finish(self) -> str: ...
 
+@final
+class MeasuredReads: ...
+
+@final
+class Tally:
+    def __new__(
+        cls, labels: Sequence[tuple[str, int]], reference_numbers: Sequence[int], scratch: Path
+    ) -> Self: ...
+    def add(self, reads: MeasuredReads) -> int: ...
+    def write(self, paths: Sequence[Path]) -> None: ...
+
+@final
+class SideBySide:
+    def __new__(cls, request: str) -> Self: ...
+    def next_positions(self, pages: int) -> dict[str, NDArray[Any]] | None: ...
+    def coverage(self) -> str: ...
+
+def absent_barcode_message(wanted: str, census: dict[str, int], source: Path) -> str: ...
+def demux_bam(records: str, folder: Path) -> str: ...
 def is_legacy_pod5(path: Path) -> bool: ...
+def is_same_barcode(one: str, other: str) -> bool: ...
 def parse_levels(text: str, path: Path) -> NDArray[np.float64]: ...
-def peek_bam(path: Path) -> tuple[str, str]: ...
+def peek_bam(path: Path, fasta: Path | None, scratch: Path) -> tuple[str, str]: ...
 def read_keys(names: Sequence[str]) -> NDArray[np.uint64]: ...
+def refined_levels(
+    signal: NDArray[np.int16],
+    bounds: NDArray[np.uintp],
+    expected: NDArray[np.float32],
+    band: int,
+    penalty: tuple[int, int, float],
+) -> NDArray[np.float32]: ...
 def warp(
     values: NDArray[np.float32],
     edits: NDArray[np.int64],

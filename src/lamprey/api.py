@@ -10,17 +10,18 @@ from typing import Any, Self, TypeVar
 import pandas as pd
 from pydantic import ValidationError
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
-from lamprey.flags import leaves, nest
-from lamprey.model import runtime
+from lamprey.model.runtime import ModelFile
 from lamprey.predict import passes
-from lamprey.predict.settings import Calling, Outputs, Scoring
+from lamprey.predict.settings import Outputs, Scoring
 from lamprey.predict.suitability import require_same_chunks
 from lamprey.reads.cutting import Cutting, Labelling, start_sample
 from lamprey.reads.prepare import Preparation
 from lamprey.settings.base import Settings, Threads, explain, nearest
+from lamprey.settings.calls import Calling
+from lamprey.settings.flags import leaves, nest
 
 Paths = str | PathLike[str] | Sequence[str | PathLike[str]]
 Keywords = TypeVar("Keywords", bound=Settings)
@@ -43,11 +44,13 @@ def extract(pod5: Paths, bam: Paths, **settings: Any) -> TensorCorpus:
     The keywords are that command's flags, such as `motif="GTTCGA"`, `offset=2`, `reference=`,
     `levels=`, `window=(200, 200)`, `region=` and `label=`.
     """
-    own = _parse(_ExtractKeywords, settings, {"pod5": pod5, "bam": bam}, without={"read_fates"})
-    sample = own.labelling.sample or own.cutting.files.bam[0].stem
+    keywords = _parse(
+        _ExtractKeywords, settings, {"pod5": pod5, "bam": bam}, without={"read_fates"}
+    )
+    sample = keywords.labelling.sample or keywords.cutting.files.bam[0].stem
     with TemporaryDirectory(prefix="lamprey-") as scratch:
-        labelling = own.labelling.model_copy(update={"sample": sample})
-        preparation = Preparation(start_sample(own.cutting, labelling, Path(scratch)))
+        labelling = keywords.labelling.model_copy(update={"sample": sample})
+        preparation = Preparation(start_sample(keywords.cutting, labelling, Path(scratch)))
         parts = list(preparation.batches())
         manifest, _ = preparation.finish(is_shard=False)
     return TensorCorpus.from_chunks(parts, manifest)
@@ -58,35 +61,39 @@ class Model:
     """A `model.onnx`."""
 
     _path: Path
-    _opened: runtime.Model
+    _opened: ModelFile
 
     @classmethod
     def open(cls, path: str | PathLike[str]) -> Self:
         file = Path(path).expanduser().absolute()
-        return cls(file, runtime.Model.open(file))
+        return cls(file, ModelFile.open(file))
 
     def __repr__(self) -> str:
         return f"<lamprey.Model {self._path}: {', '.join(self.classes)}>"
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """In the order of the columns of `probabilities`."""
+        """Returns the names of the classes, in the order of the columns of `probabilities`."""
         return self._opened.contract.classes
 
     def predict(self, pod5: Paths, bam: Paths, **settings: Any) -> pd.DataFrame:
-        """The table that `lamprey predict` would write: one row for each site of each read.
+        """Returns the table that `lamprey predict` would write: one row for each site of each read.
 
         The keywords are that command's flags but for its outputs, such as `reference=`,
         `threshold=`, `bed=` and `region=`.
         """
-        own = _parse(_PredictKeywords, settings, {"model": self._path, "pod5": pod5, "bam": bam})
+        keywords = _parse(
+            _PredictKeywords, settings, {"model": self._path, "pod5": pod5, "bam": bam}
+        )
         with TemporaryDirectory(prefix="lamprey-") as scratch:
             table = Path(scratch) / "calls.parquet"
-            passes.predict(own.scoring, own.calling, Outputs(out_table=(table,)), own.threads)
+            passes.predict(
+                keywords.scoring, keywords.calling, Outputs(out_table=(table,)), keywords.threads
+            )
             return pd.read_parquet(table)
 
     def probabilities(self, corpus: TensorCorpus) -> Array:
-        """float32 (chunks, classes), for chunks that were cut as the model's own were."""
+        """Returns float32 (chunks, classes). The chunks must have been cut as the model's were."""
         require_same_chunks(self._path, self._opened.contract, corpus.manifest, corpus)
         return self._opened.probabilities(corpus.chunks)
 

@@ -17,20 +17,28 @@ COMMANDS = {
     "init": "start a project folder: config, sample sheet, Slurm profile and Snakefile",
     "run": "run the whole workflow from a config file",
     "predict": "call new reads with one or more models",
+    "validate": "score a model on new labelled reads, and recalibrate it",
+    "scan": "find where the signal of two labels differs",
+    "draw": "draw a scan's signal around any region",
     "check": "test a sample's files on their first reads, in seconds",
     "inspect": "describe a corpus, a trained arm or a model",
     "simulate": "write a simulated aa-tRNA-seq experiment",
+    "demux": "write a BAM for each barcode of a run, in one pass",
     "shard": "deal a sample's BAM records to shards that run as separate jobs",
     "bam-filter": "write the POD5 reads that a BAM selects",
     "levels": "import or learn the k-mer level table, and fit its centre",
     "prepare": "cut chunks of signal around each site",
+    "tally": "sum a sample's signal by position, for a scan",
     "merge": "join prepared samples into one corpus, and split it",
     "train": "train one arm on one comparison",
     "select": "choose among arms on the validation rows",
     "calibrate": "turn the chosen arms' scores into probabilities",
     "evaluate": "score the calibrated model on the test rows",
     "export": "write and verify the ONNX model",
+    "control": "choose control sites, and score a quick model there",
+    "verdict": "judge a model, and write the verdict into its file",
     "gather": "turn the calls of a sample's shards into its BAM and tables",
+    "quantify": "put all samples' fractions in one table, and test them between conditions",
     "report": "write the HTML report of a run",
     "benchmark": "show where the time of a training step goes",
 }
@@ -56,7 +64,7 @@ def top_parser() -> argparse.ArgumentParser:
 
 def run_command(arguments: Sequence[str]) -> None:
     name = top_parser().parse_args(arguments[:1]).command
-    from lamprey.flags import command_parser, parse
+    from lamprey.settings.flags import command_parser, parse
 
     command = load_command(name)
     parser = command_parser(name, COMMANDS[name], command.Options, command.EXAMPLE)
@@ -90,6 +98,11 @@ def main() -> None:
         sys.exit(f"error: {error}")
     except OSError as error:
         sys.exit(f"error: {describe_os_error(error)}")
+    except ModuleNotFoundError as error:
+        sys.exit(
+            f"error: this command needs {error.name}, which the install for calling leaves out; "
+            "install lamprey again without --no-deps, as docs/install.md says"
+        )
     except KeyboardInterrupt:
         sys.exit("error: interrupted")
     finally:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lamprey.arrays import Groups, first_rows
+from lamprey.common.arrays import Groups, first_rows
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 255, 256, 5000])

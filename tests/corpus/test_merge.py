@@ -19,9 +19,8 @@ from support.numbered import (
 
 from lamprey.corpus import merge, writer
 from lamprey.corpus.chunks import map_field
-from lamprey.corpus.manifest import Origin, Source
+from lamprey.corpus.manifest import Chemistry, Origin, Source
 from lamprey.errors import LampreyError
-from lamprey.reads.chemistry import Chemistry
 from lamprey.reads.level_tables import make_table
 
 
@@ -33,8 +32,10 @@ def small_blocks(monkeypatch):
 
 
 def manifest_with(**changes):
-    own = {key: changes.pop(key) for key in list(changes) if key in type(MANIFEST).model_fields}
-    return MANIFEST.model_copy(update={"spec": SPEC.model_copy(update=changes), **own})
+    spec_changes = {
+        key: changes.pop(key) for key in list(changes) if key in type(MANIFEST).model_fields
+    }
+    return MANIFEST.model_copy(update={"spec": SPEC.model_copy(update=changes), **spec_changes})
 
 
 def contents(folder):
@@ -82,6 +83,10 @@ DIFFERENT = {
     "refine_penalty": (10, 5, 1.0),
     "levels": make_table(np.arange(4.0), 0),
     "cut_by": "leech",
+    "like_dorado": True,
+}
+NEEDS = {
+    "like_dorado": {"anchor": "basecall", "normalisation": "levels", "levels": DIFFERENT["levels"]}
 }
 WORDS = {"levels": "level table", "cut_by": "the tool that cut them"}
 R10 = Chemistry(molecule="dna", pore="dna_r10.4.1", sample_rate=5000)
@@ -97,9 +102,10 @@ def refusal(tmp_path, *folders):
 
 @pytest.mark.parametrize("field", type(SPEC).model_fields)
 def test_any_difference_in_the_spec_is_refused(tmp_path, field):
-    first = write_corpus(tmp_path / "a", range(9))
+    shared = NEEDS.get(field, {})
+    first = write_corpus(tmp_path / "a", range(9), "a", manifest_with(**shared))
     other = write_corpus(
-        tmp_path / "b", range(9, 18), "b", manifest_with(**{field: DIFFERENT[field]})
+        tmp_path / "b", range(9, 18), "b", manifest_with(**shared, **{field: DIFFERENT[field]})
     )
     assert f"{first} and {other} differ in {WORDS.get(field, field)}" in refusal(
         tmp_path, first, other
@@ -113,7 +119,6 @@ def test_any_difference_in_the_spec_is_refused(tmp_path, field):
         ({"manifest": manifest_with(motifs=(("CCAGGC", 3),))}, "offset 2 and CCAGGC offset 3"),
         ({"manifest": manifest_with(motifs=(("CG", 0),))}, "offset 2 and CG offset 0"),
         ({"manifest": manifest_with(motifs=())}, "offset 2 and none"),
-        ({"manifest": manifest_with(origin=Origin(chemistry=R10))}, "chemistry (None and DNA"),
     ],
 )
 def test_other_differences_are_refused_behind_an_empty_shard(tmp_path, changes, difference):
@@ -122,6 +127,18 @@ def test_other_differences_are_refused_behind_an_empty_shard(tmp_path, changes, 
     message = refusal(tmp_path, empty, first, other)
     assert f"{first} and {other} differ" in message
     assert difference in message
+
+
+def test_chemistries_differ_only_in_what_both_state(tmp_path):
+    def corpus(number, **changes):
+        manifest = manifest_with(origin=Origin(chemistry=R10.model_copy(update=changes)))
+        reads = range(9 * number, 9 * number + 9)
+        return write_corpus(tmp_path / str(number), reads, "ab"[number % 2], manifest)
+
+    unknown, r10, r9 = corpus(0, pore="unknown"), corpus(1), corpus(2, pore="dna_r9.4.1")
+    assert f"{r10} and {r9} differ in chemistry (DNA (dna_r10" in refusal(tmp_path, r10, r9)
+    assert f"the inputs mix {R10} and" in refusal(tmp_path, unknown, r10, r9)
+    assert merged(tmp_path / "m", unknown, r10).manifest.origin.chemistry == R10
 
 
 def test_one_row_without_a_map_is_damage(tmp_path):

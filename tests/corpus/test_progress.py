@@ -2,7 +2,7 @@ import io
 import logging
 import sys
 
-from lamprey import progress
+from lamprey.common import progress
 
 
 def test_a_log_gets_a_plain_line_now_and_then(monkeypatch, caplog):

@@ -147,7 +147,7 @@ def test_folds_test_every_row_once(samples, split, by, folds):
     for fold, frame in enumerate(frames):
         assert frame.fold.equals(frames[0].fold)
         assert ((frame.split == "test") == (frame.fold == fold)).all()
-        assert [own[2] for own in counts(frame, "label").values()] == [200 // folds] * 2
+        assert [by_split[2] for by_split in counts(frame, "label").values()] == [200 // folds] * 2
 
 
 def test_a_second_corpus_follows_the_first(samples, split, tmp_path):

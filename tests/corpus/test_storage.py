@@ -3,8 +3,9 @@ import os
 
 import pytest
 
+from lamprey.common.outputs import refuse_overwrite, whole_file, whole_folder, write_text
 from lamprey.errors import LampreyError
-from lamprey.storage import Document, refuse_overwrite, whole_file, whole_folder, write_text
+from lamprey.settings.document import Document
 
 
 class Note(Document):

@@ -151,7 +151,7 @@ def test_a_damaged_folder_is_refused(tmp_path, name, harm):
 def test_a_foreign_table_and_a_pickled_array_are_refused(tmp_path):
     folder = write_corpus(tmp_path / "s", range(2))
     pd.DataFrame({"x": [1, 2]}).to_parquet(folder / "chunks.parquet")
-    with pytest.raises(LampreyError, match="its columns differ"):
+    with pytest.raises(LampreyError, match="its column sample is missing"):
         TensorCorpus.open(folder)
     np.save(folder / "signal.npy", np.array([{}, {}]))
     with pytest.raises(LampreyError, match=r"signal\.npy: damaged"):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from lamprey.arrays import softmax
+from lamprey.arms.calibration import calibrate
+from lamprey.common.arrays import softmax
 from lamprey.errors import LampreyError
-from lamprey.model.calibration import calibrate
 from lamprey.model.runtime import NO_CALL, calls
 from lamprey.settings.calls import CalibrationSettings
 
@@ -46,7 +46,7 @@ def test_neither_depth_nor_class_weights_bias_a_fraction():
 def test_a_class_with_a_handful_of_rows_is_called_as_often_as_a_deep_one():
     new, _ = true_logits([2000, 2000], seed=99, distance=1.3)
     fits = [fit(*true_logits([1000, 3], seed, distance=1.3)) for seed in range(40)]
-    assert np.mean([apply(own, new).argmax(axis=1) for own in fits]) == pytest.approx(0.5, abs=0.05)
+    assert np.mean([apply(fit, new).argmax(axis=1) for fit in fits]) == pytest.approx(0.5, abs=0.05)
 
 
 def test_it_calibrates_to_a_given_prior():
@@ -84,11 +84,15 @@ def test_thresholds_meet_their_target_on_new_rows(target):
     new, targets = true_logits([20_000] * 3, seed=1, distance=1.5)
     called = calls(apply(fitted, new), fitted.thresholds)
     assert 0.1 < np.mean(called == NO_CALL) < 0.9
-    for own in range(3):
+    for class_index in range(3):
         if target == "target_precision":
-            assert np.mean(targets[called == own] == own) == pytest.approx(0.97, abs=0.012)
+            assert np.mean(targets[called == class_index] == class_index) == pytest.approx(
+                0.97, abs=0.012
+            )
         else:
-            assert np.mean(called[targets != own] == own) == pytest.approx(0.01, abs=0.003)
+            assert np.mean(called[targets != class_index] == class_index) == pytest.approx(
+                0.01, abs=0.003
+            )
 
 
 def test_without_a_target_every_site_is_called_and_with_one_out_of_reach_none_is():

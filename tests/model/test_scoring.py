@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from lamprey.arrays import softmax
-from lamprey.model import bootstrap
-from lamprey.model.scoring import Scorer, prior_weights, uniform
+from lamprey.common.arrays import softmax
+from lamprey.stats import bootstrap
+from lamprey.stats.scoring import Scorer, prior_weights, uniform
 
 
 def predictions(count, classes=2, seed=0):

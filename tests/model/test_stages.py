@@ -12,14 +12,14 @@ from support import planted
 from support.commands import lamprey
 from support.stages import finish, stage_flags, train_trees
 
+from lamprey.arms import selection
+from lamprey.arms.records import Selection
+from lamprey.corpus.comparison import ComparisonRows
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
-from lamprey.model import selection
-from lamprey.model.confounds import confound_warnings, sequence_alone_auroc
-from lamprey.model.metrics import Metrics
-from lamprey.model.records import Selection
-from lamprey.model.rows import ComparisonRows
-from lamprey.model.runtime import Model
+from lamprey.evaluation.confounds import confound_warnings, sequence_alone_auroc
+from lamprey.evaluation.metrics import Metrics
+from lamprey.model.runtime import ModelFile
 
 ARMS = {"good": (), "twin": ("--trees", 21), "blind": ("--use-channels", "dwell")}
 
@@ -48,7 +48,7 @@ def chosen(folder, *flags):
         "--out",
         out,
     )
-    return [own.name for own in Selection.load(out).candidates if own.weight]
+    return [candidate.name for candidate in Selection.load(out).candidates if candidate.weight]
 
 
 def test_few_reads_average_the_arms_that_are_not_clearly_worse(copy):
@@ -60,11 +60,12 @@ def test_a_handful_of_reads_rule_no_arm_out(copy, monkeypatch):
     assert chosen(copy) == list(ARMS)
 
 
-def test_enough_reads_pick_the_lowest_loss_and_a_control_follows(copy, monkeypatch):
-    monkeypatch.setattr(selection, "READS_TO_PICK", 80)
+def test_enough_reads_leave_out_arms_that_add_little_and_a_control_follows(copy, monkeypatch):
+    monkeypatch.setattr(selection, "ROWS_TO_FIT", 80)
+    monkeypatch.setattr(selection, "LEAST_GAIN", 0.2)
     picked = chosen(copy)
     candidates = Selection.load(copy / "selection.json").candidates
-    assert picked == [min(candidates, key=lambda own: own.val_log_loss).name]
+    assert picked == [min(candidates, key=lambda candidate: candidate.val_log_loss).name]
     monkeypatch.undo()
     assert (
         chosen(copy, "--like", shutil.copy(copy / "selection.json", copy / "main.json")) == picked
@@ -85,7 +86,7 @@ def test_nothing_before_evaluate_looks_at_a_test_row(run, tmp_path):
 
 def test_the_metrics_are_those_of_the_file_that_ships(run):
     scores, metrics = pd.read_parquet(run / "scores.parquet"), Metrics.load(run / "metrics.json")
-    model, corpus = Model.open(run / "model.onnx"), TensorCorpus.open(run / "corpus")
+    model, corpus = ModelFile.open(run / "model.onnx"), TensorCorpus.open(run / "corpus")
     rows = corpus.table.to_pandas().query("split == 'test'")
     assert scores.row.tolist() == rows.index.tolist()
     assert scores.read_id.tolist() == rows.read_id.tolist()
@@ -107,11 +108,11 @@ def test_the_metrics_are_those_of_the_file_that_ships(run):
 def test_breakdowns_arms_and_importance(run):
     scores, metrics = pd.read_parquet(run / "scores.parquet"), Metrics.load(run / "metrics.json")
     for group in metrics.by_reference:
-        own = scores[scores.reference == group.name]
-        assert group.chunks == len(own)
-        assert group.auroc == pytest.approx(roc_auc_score(own.label == "b", own.p_b))
-    assert [(own.name, own.auroc) for own in metrics.by_sample] == [("a", None), ("b", None)]
-    assert [own.test_auroc > 0.8 for own in metrics.arms] == [True, True, False]
+        in_group = scores[scores.reference == group.name]
+        assert group.chunks == len(in_group)
+        assert group.auroc == pytest.approx(roc_auc_score(in_group.label == "b", in_group.p_b))
+    assert [(group.name, group.auroc) for group in metrics.by_sample] == [("a", None), ("b", None)]
+    assert [arm.test_auroc > 0.8 for arm in metrics.arms] == [True, True, False]
     channels, positions = metrics.importance.channels, metrics.importance.positions
     assert max(channels, key=channels.get) == "level_mean" and "signal" not in channels
     assert max(positions, key=positions.get) == 0
@@ -119,9 +120,9 @@ def test_breakdowns_arms_and_importance(run):
 
 def test_export_publishes_nothing_on_a_mismatch(copy):
     graph = onnx.load(copy / "good/logits.onnx")
-    next(own for own in graph.graph.node[1].attribute if own.name == "base_values").floats[1] += (
-        0.01
-    )
+    next(
+        attribute for attribute in graph.graph.node[1].attribute if attribute.name == "base_values"
+    ).floats[1] += 0.01
     onnx.save(graph, copy / "good/logits.onnx")
     with pytest.raises(LampreyError, match="differs from the trained model"):
         lamprey("export", *stage_flags(copy, copy / "corpus")[2], "--out", copy / "new.onnx")

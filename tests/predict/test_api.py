@@ -62,14 +62,16 @@ def test_importing_loads_nothing_heavy_and_the_api_no_torch():
 
 
 def test_extract_gives_what_prepare_writes(prepared, fasta):
-    own = extract(
+    extracted = extract(
         reference=fasta, levels=str(fasta.with_name("levels.txt")), label="mixed", run="mixed"
     )
     stored = lamprey.TensorCorpus.open(prepared)
-    for (_, found), (_, wanted) in zip(own.chunks.arrays(), stored.chunks.arrays(), strict=True):
+    for (_, found), (_, wanted) in zip(
+        extracted.chunks.arrays(), stored.chunks.arrays(), strict=True
+    ):
         np.testing.assert_array_equal(found, wanted)
-    assert own.table.to_arrow().to_pylist() == stored.table.to_arrow().to_pylist()
-    assert own.manifest == stored.manifest
+    assert extracted.table.to_arrow().to_pylist() == stored.table.to_arrow().to_pylist()
+    assert extracted.manifest == stored.manifest
 
 
 @pytest.mark.parametrize(

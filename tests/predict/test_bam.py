@@ -19,6 +19,7 @@ from support.prediction import (
     write_bam,
 )
 from support.reads import make_read, prepare, read_id, unaligned, write_sample
+from support.sam_mods import read_modifications
 
 from lamprey.settings.calls import Tagging
 
@@ -41,15 +42,17 @@ def modifications(records, code):
     found = {}
     for record in records:
         positions = record.get_reference_positions(full_length=True) or [None] * record.query_length
-        for (_, _, own), calls in (record.modified_bases or {}).items():
-            found |= {(record.query_name, positions[at]): ml for at, ml in calls if own == code}
+        for (_, _, its_code), calls in (record.modified_bases or {}).items():
+            found |= {
+                (record.query_name, positions[at]): ml for at, ml in calls if its_code == code
+            }
     return found
 
 
 def expected_modifications(records, table, base):
     """Of the called sites, those at which the read has the reference's base."""
     bases = {}
-    for record in (own for own in records if own.is_mapped and not own.is_secondary):
+    for record in (record for record in records if record.is_mapped and not record.is_secondary):
         wanted = base.translate(str.maketrans("ACGT", "TGCA")) if record.is_reverse else base
         pairs, sequence = record.get_aligned_pairs(matches_only=True), record.query_sequence
         bases |= {(record.query_name, place): sequence[at] == wanted for at, place in pairs}
@@ -62,7 +65,9 @@ def test_every_record_is_copied_in_order(tmp_path, model, small_buffers):
     records, _ = called(tmp_path, "--model", model.path, *mixed(), "--min-mapq", 1)
     originals = read_bam(mixed()[3])
     assert without_tags(records, "lc", "ls", "lp") == without_tags(originals)
-    assert any(own.is_secondary for own in records) and any(own.is_unmapped for own in records)
+    assert any(record.is_secondary for record in records) and any(
+        record.is_unmapped for record in records
+    )
     header, original = header_of(tmp_path / "out.bam"), header_of(mixed()[3])
     program = header["PG"].pop()
     assert header == original and program["PP"] == original["PG"][-1]["ID"]
@@ -76,16 +81,24 @@ def test_class_tags_hold_every_models_sites(tmp_path, many_sites, make_model, sm
     predict("--model", first.path, second.path, *mixed(), *outputs)
     tables = [read_table(path).set_index("read_id") for path in paths]
     tagged = [record for record in read_bam(tmp_path / "out.bam") if record.has_tag("lc")]
-    assert {own.query_name for own in tagged} == {*tables[0].index, *tables[1].index}
+    assert {record.query_name for record in tagged} == {*tables[0].index, *tables[1].index}
     for record in tagged:
         rows = [table[table.index == record.query_name] for table in tables]
         names = [
-            [name for name in own.split(",") if name] for own in record.get_tag("lc").split(";")
+            [name for name in model_calls.split(",") if name]
+            for model_calls in record.get_tag("lc").split(";")
         ]
-        calls = [["no_call" if name == "*" else unquote(name) for name in own] for own in names]
-        assert calls == [own.call.tolist() for own in rows]
-        assert list(record.get_tag("ls")) == [at for own in rows for at in own.position]
-        probabilities = np.concatenate([own.iloc[:, 4:].values.ravel() for own in rows])
+        calls = [
+            ["no_call" if name == "*" else unquote(name) for name in model_calls]
+            for model_calls in names
+        ]
+        assert calls == [model_rows.call.tolist() for model_rows in rows]
+        assert list(record.get_tag("ls")) == [
+            at for model_rows in rows for at in model_rows.position
+        ]
+        probabilities = np.concatenate(
+            [model_rows.iloc[:, 4:].values.ravel() for model_rows in rows]
+        )
         assert list(record.get_tag("lp")) == probabilities.tolist()
 
 
@@ -109,7 +122,7 @@ def test_a_second_run_replaces_the_tags_of_the_first(tmp_path, make_model):
     fresh, _ = called(tmp_path / "fresh", *flags, *mixed())
     assert without_tags(again) == without_tags(fresh)
     programs = header_of(tmp_path / "again/out.bam")["PG"]
-    assert [own["ID"] for own in programs[-2:]] == ["lamprey", "lamprey.1"]
+    assert [program["ID"] for program in programs[-2:]] == ["lamprey", "lamprey.1"]
 
 
 @pytest.mark.parametrize("is_reverse", [False, True])
@@ -121,15 +134,15 @@ def test_pysam_reads_the_modifications_back(tmp_path, many_sites, fasta, is_reve
     assert modifications(records, "m") == expected and len(expected) > 100
     assert f"{(table.call != 'no_call').sum() - len(expected)} calls are not in MM" in logged.text
     assert without_tags(records, "MM", "ML", "MN") == without_tags(read_bam(bam))
-    for record in (own for own in records if own.has_tag("MM")):
+    for record in (record for record in records if record.has_tag("MM")):
         assert record.get_tag("MM").startswith("C+m?,") and record.is_reverse == is_reverse
         assert record.get_tag("MN") == record.query_length
 
 
 def test_hard_clipped_bases_are_not_counted(tmp_path, many_sites):
     originals = read_bam(mixed()[3])
-    clipped = [own for own in originals if own.query_length and own.cigartuples]
-    clipped = [own for own in clipped if own.cigartuples[0][0] == pysam.CSOFT_CLIP]
+    clipped = [record for record in originals if record.query_length and record.cigartuples]
+    clipped = [record for record in clipped if record.cigartuples[0][0] == pysam.CSOFT_CLIP]
     for record in clipped:
         (_, length), *rest = record.cigartuples
         bases, qualities = record.query_sequence[length:], record.query_qualities[length:]
@@ -145,15 +158,17 @@ def test_models_that_share_a_code_share_its_group(tmp_path, make_model, many_sit
     models = many_sites(tagging=METHYL)[0], make_model(corpus=corpus, seed=1, tagging=METHYL)
     paths = tmp_path / "0.tsv", tmp_path / "1.tsv"
     outputs = "--out-bam", tmp_path / "out.bam", "--out-table", *paths
-    predict("--model", *(own.path for own in models), *mixed(), *outputs)
+    predict("--model", *(model.path for model in models), *mixed(), *outputs)
     records = read_bam(tmp_path / "out.bam")
-    first, second = (expected_modifications(records, read_table(own), "C") for own in paths)
+    first, second = (expected_modifications(records, read_table(path), "C") for path in paths)
     assert modifications(records, "m") == second | first != first
     assert f"{len(first.keys() & second.keys())} calls are not in MM tags, as an" in logged.text
 
 
 def with_old_calls(folder, tags):
-    records = [own for own in read_bam(mixed()[3]) if own.is_mapped and own.query_length]
+    records = [
+        record for record in read_bam(mixed()[3]) if record.is_mapped and record.query_length
+    ]
     for record in records:
         for name, value in tags(record).items():
             record.set_tag(name, array.array("B", value) if isinstance(value, list) else value)
@@ -167,11 +182,12 @@ def test_only_the_models_own_code_is_replaced(tmp_path, many_sites, names, logge
     model, _ = many_sites(thresholds=(0.7, 0.7), tagging=METHYL)
     records, table = called(tmp_path, "--model", model.path, *mixed(bam))
     scored = [record for record in records if record.query_name in set(table.read_id)]
-    assert modifications(scored, "m") == expected_modifications(scored, table, "C")
+    expected = expected_modifications(scored, table, "C")
+    assert expected.items() < modifications(scored, "m").items()
     for record in scored:
-        assert record.get_tag("MM").startswith("C+h.,0,1;A+a?,2;") and not record.has_tag("Mm")
-        assert list(record.get_tag("ML")[:3]) == [2, 4, 5]
-    assert f"{len(scored)} records already had calls of the code m," in logged.text
+        assert record.get_tag("MM").startswith("A+a?,2;C+m") and not record.has_tag("Mm")
+        assert record.get_tag("ML")[0] == 5
+    assert f"{len(scored)} records already had calls of the code m at" in logged.text
 
 
 @pytest.mark.parametrize(
@@ -197,7 +213,9 @@ def test_only_a_sorted_bam_is_indexed(tmp_path, model):
     records, _ = called(tmp_path, "--model", model.path, *mixed(tmp_path / "sorted.bam"))
     with pysam.AlignmentFile(tmp_path / "out.bam") as bam:
         fetched = list(bam.fetch("tRNA-Gly-GCC"))
-    assert fetched == [own for own in records if own.reference_name == "tRNA-Gly-GCC"] != []
+    assert (
+        fetched == [record for record in records if record.reference_name == "tRNA-Gly-GCC"] != []
+    )
     called(tmp_path, "--model", model.path, *mixed(unsorted))
     assert not list(tmp_path.glob("out.bam.*"))
 
@@ -275,8 +293,13 @@ def test_calls_join_dorados_on_real_reads(tmp_path, real_data, make_model):
     assert len(table) == 168
     assert modifications(records, 21891) == expected_modifications(records, table, "A") != {}
     for record, original in zip(records, read_bam(folder / "reads.bam"), strict=True):
-        kept = {key: calls for key, calls in record.modified_bases.items() if key[2] != 21891}
-        assert kept == original.modified_bases != {}
+        new, old = read_modifications(record), read_modifications(original)
+        scored = {at for at, _, code in new if code == "21891"}
+        assert (
+            {key: ml for key, ml in new.items() if key[0] not in scored}
+            == {key: ml for key, ml in old.items() if key[0] not in scored}
+            != {}
+        )
 
 
 def test_real_dna_is_right_on_both_strands(tmp_path, real_data, make_model):

@@ -14,8 +14,8 @@ from support.commands import lamprey
 from support.prediction import assert_same_sites, predict, read_table
 
 from lamprey import TensorCorpus
-from lamprey.model.records import Selection
-from lamprey.model.runtime import Model, Session
+from lamprey.arms.records import Selection
+from lamprey.model.runtime import ModelFile, Session
 from lamprey.settings.chunks import Normalisation
 from lamprey.settings.training import MODELS
 from lamprey.settings.view import Encoding
@@ -24,9 +24,11 @@ SMALL = "--epochs 2 --width 4 --trees 8"
 # Prepare's flags, and then each arm's. The arms of one case form an ensemble.
 CASES = {
     "levels": (
-        "--signal-residual",
+        "--signal-residual --channels dwell level_mean kmer_expected kmer_residual mismatch "
+        "base_quality base_a base_t refined_dwell_log refined_kmer_residual",
         "--model cnn --crop 90 130 --crop-bases 2 4 --mask before",
         "--model trees --mask after --drop-channels dwell --dwell-templates templates.tsv",
+        "--model kernel --crop-bases 3 2",
     ),
     "median_mad": (
         "--window-bases 6 3 --window 60 40 --justify start",
@@ -73,7 +75,9 @@ def recorded_feeds():
 def select_all(arms, corpus):
     lamprey("select", *arms, "--corpus", corpus, "--out", "selection.json")
     selection = Selection.load(Path("selection.json"))
-    equal = [own.model_copy(update={"weight": 1 / len(arms)}) for own in selection.candidates]
+    equal = [
+        candidate.model_copy(update={"weight": 1 / len(arms)}) for candidate in selection.candidates
+    ]
     selection.model_copy(update={"candidates": tuple(equal)}).save(Path("selection.json"))
 
 
@@ -103,12 +107,14 @@ def trained(request, tmp_path_factory):
 
 def test_the_cases_cover_every_model_encoding_and_normalisation():
     words = {word for case in CASES.values() for flags in case for word in flags.split()}
+    # test_dorado_folder.py follows that model from its reads to its calls.
+    words.add("dorado")
     assert {*MODELS, *get_args(Encoding)} <= words and set(CASES) == set(get_args(Normalisation))
 
 
 def test_predict_feeds_the_tensors_that_evaluate_fed(trained):
     chunks = TensorCorpus.open(trained.corpus).chunks.take(trained.scores["row"].to_numpy())
-    test_rows = each_chunk(Model.open(trained.model).classifier.feeds(chunks))
+    test_rows = each_chunk(ModelFile.open(trained.model).classifier.feeds(chunks))
     assert len(test_rows) == len(trained.scores) > 50
     assert test_rows <= trained.fed_in_evaluate and test_rows <= trained.fed_in_predict
 
@@ -125,7 +131,7 @@ def test_predict_gives_the_probabilities_that_evaluate_gave(trained):
 
 def test_the_documented_consumer_agrees_with_predict(trained):
     imports = re.findall(r"^\s*(?:import|from) (\w+)", manual.python_code("onnx.md"), re.M)
-    assert imports == ["json", "numpy", "onnxruntime"]
+    assert imports == ["json", "os", "numpy", "onnxruntime"]
     consumer = manual.run_python("onnx.md")
     probabilities, calls = consumer["classify"](
         str(trained.model), consumer["read_chunks"](trained.corpus)
@@ -139,7 +145,7 @@ def test_the_documented_consumer_agrees_with_predict(trained):
 
 def test_a_chunks_probabilities_do_not_depend_on_its_batch(trained):
     """Shards and threads change the batches, and must change no result."""
-    classifier = Model.open(trained.model).classifier
+    classifier = ModelFile.open(trained.model).classifier
     chunks = TensorCorpus.open(trained.corpus).chunks.take(slice(0, 40))
     for size in (1, 7):
         assert (classifier.outputs(chunks, size) == classifier.outputs(chunks)).all()

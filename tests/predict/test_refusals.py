@@ -17,7 +17,7 @@ from support.prediction import (
 )
 
 from lamprey import LampreyError, TensorCorpus
-from lamprey.reads.chemistry import Chemistry
+from lamprey.corpus.manifest import Chemistry
 
 FILES = {
     "bam": "out.bam",
@@ -158,7 +158,9 @@ def test_calling_nothing_is_an_error(tmp_path, model, make_model, refused):
 
 def test_one_silent_model_does_not_cost_the_others_their_calls(model, make_model, warnings_of):
     silent = make_model("silent", thresholds=(2, 2))
-    assert any("silent called none" in own for own in warnings_of(model, silent.path, *mixed()))
+    assert any(
+        "silent called none" in warning for warning in warnings_of(model, silent.path, *mixed())
+    )
 
 
 def test_too_many_failures_stop_it(tmp_path, model, refused):

@@ -21,7 +21,9 @@ def outputs(folder, models):
 def results(folder):
     found = {path.name: path.read_text() for path in folder.glob("*.tsv")}
     listings = {name: sorted(text.splitlines()) for name, text in found.items() if "read-" in name}
-    return found | listings | {"bam": [own.to_string() for own in read_bam(folder / "out.bam")]}
+    return (
+        found | listings | {"bam": [record.to_string() for record in read_bam(folder / "out.bam")]}
+    )
 
 
 def sharded(folder, count, *flags):
@@ -60,7 +62,9 @@ def test_a_bad_bam_is_skipped_only_on_request(tmp_path, model):
 
 def test_yield_is_judged_over_all_shards(tmp_path, model, make_model):
     read = next(
-        own for own in read_bam(mixed()[3]) if own.mapping_quality and own.query_length > 99
+        record
+        for record in read_bam(mixed()[3])
+        if record.mapping_quality and record.query_length > 99
     )
     anchors = "".join(f"{read.query_name}\t{position}\n" for position in range(200))
     (tmp_path / "anchors.tsv").write_text("read_id\tposition\n" + anchors)
@@ -79,7 +83,7 @@ def test_models_that_cut_alike_share_one_recipe(tmp_path, model, make_model, man
     models = model.path, many_sites()[0].path, make_model(seed=1).path
     predict("--model", *models, *mixed(), "--out-calls", tmp_path / "calls")
     manifest = json.loads((tmp_path / "calls/calls.json").read_text())
-    assert [own["recipe"] for own in manifest["models"]] == [0, 1, 0]
+    assert [card["recipe"] for card in manifest["models"]] == [0, 1, 0]
 
 
 def test_gather_refuses_shards_that_do_not_make_one_sample(tmp_path, model, make_model):
@@ -102,7 +106,12 @@ def test_gather_refuses_shards_that_do_not_make_one_sample(tmp_path, model, make
 
 
 @pytest.mark.parametrize(
-    "change", [lambda own: own[::-1], lambda own: own[:50], lambda own: [*own, own[0]]]
+    "change",
+    [
+        lambda records: records[::-1],
+        lambda records: records[:50],
+        lambda records: [*records, records[0]],
+    ],
 )
 def test_gather_refuses_another_bam(tmp_path, model, change):
     predict("--model", model.path, *mixed(), "--out-calls", tmp_path / "calls")

@@ -85,7 +85,7 @@ def test_the_summary_counts_the_table(tmp_path, many_sites, small_buffers):
     outputs = "--out-table", tmp_path / "calls.tsv", "--out-summary", tmp_path / "summary.parquet"
     predict("--model", model.path, *mixed(), *outputs)
     table, summary = read_table(tmp_path / "calls.tsv"), read_table(tmp_path / "summary.parquet")
-    calls_at = {place: list(own) for place, own in table.groupby(PLACE)["call"]}
+    calls_at = {place: list(place_calls) for place, place_calls in table.groupby(PLACE)["call"]}
     rows = summary[[*PLACE, "class"]].itertuples(index=False, name=None)
     assert list(rows) == [(*place, name) for place in calls_at for name in model.classes]
     for row in summary.to_dict("records"):
@@ -112,9 +112,9 @@ def test_bedmethyl_counts_each_code_on_the_reverse_strand(tmp_path, many_sites, 
     outputs = "--out-table", tmp_path / "calls.tsv", "--out-bedmethyl", tmp_path / "calls.bed"
     predict("--model", model.path, *mixed(bam), "--reference", reference, *outputs)
     expected = []
-    for (name, at, strand), own in read_table(tmp_path / "calls.tsv").groupby(PLACE)["call"]:
-        plain, methyl, hydroxy, also, missed = map(list(own).count, (*classes, "no_call"))
-        valid = len(own) - missed
+    for (name, at, strand), at_place in read_table(tmp_path / "calls.tsv").groupby(PLACE)["call"]:
+        plain, methyl, hydroxy, also, missed = map(list(at_place).count, (*classes, "no_call"))
+        valid = len(at_place) - missed
         for code, hits in (("m", methyl + also), ("h", hydroxy)) if valid else ():
             place = [name, at, at + 1, code, valid, strand, at, at + 1, "255,0,0", valid]
             counts = [hits, plain, valid - plain - hits, 0, missed, 0, 0]

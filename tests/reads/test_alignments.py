@@ -98,9 +98,12 @@ def test_hard_clips_give_the_chunks_of_soft_ones(tmp_path, plain):
     assert prepare(tmp_path, *write_sample(tmp_path, reads)).by_site() == plain
 
 
-def test_a_record_without_qualities_gets_zeros(tmp_path):
-    files = write_sample(tmp_path, [replace(read, qualities=()) for read in READS])
-    assert not prepare(tmp_path, *files, "--channels", "base_quality").corpus.chunks.features.any()
+@pytest.mark.parametrize("is_absent", [True, False])
+def test_a_record_without_qualities_fails_only_if_a_channel_needs_them(tmp_path, is_absent):
+    blank = [replace(r, qualities=() if is_absent else (0,) * len(r.seq)) for r in READS]
+    files = write_sample(tmp_path, [*READS[:5], *blank[5:]])
+    assert prepare(tmp_path, *files).fates == {"no_qualities": 3, "extracted": 5}
+    assert prepare(tmp_path, *files, "--channels", "dwell").fates == {"extracted": 8}
 
 
 def as_sorted(folder):
@@ -213,7 +216,9 @@ def test_supplementary_alignments_are_used_on_request(tmp_path):
     both = prepare(tmp_path, *files, "--supplementary", "--channels", "dwell").by_site()
     spliced = prepare(tmp_path, *write_sample(tmp_path, [whole]), "--channels", "dwell").by_site()
     assert any(position >= 160 for _, position, _ in both)
-    assert {site: own[0] for site, own in both.items()} == {s: t[0] for s, t in spliced.items()}
+    assert {site: tensors[0] for site, tensors in both.items()} == {
+        s: t[0] for s, t in spliced.items()
+    }
 
 
 def test_equals_signs_in_seq_are_not_taken_for_unknown_bases(tmp_path):

@@ -110,8 +110,8 @@ def settle(folder, samples, *flags):
 def test_a_learned_table_is_the_pores_even_for_unseen_kmers(tmp_path):
     table = settle(tmp_path, [("a", "", READS, "dna")]).table
     true = np.array(list(LEVELS.values())).reshape(4, 4, 4)
-    spread_out = true.reshape((1,) * (table.centre - 1) + true.shape + (1,) * (3 - table.centre))
-    wanted = np.broadcast_to(spread_out, (4,) * 5).ravel()
+    spread_out = true.reshape((1,) * (table.centre - 1) + true.shape + (1,) * (7 - table.centre))
+    wanted = np.broadcast_to(spread_out, (4,) * 9).ravel()
     assert np.corrcoef(level_values(table), wanted)[0, 1] > 0.99
     files = write_sample(tmp_path, READS)
     assert (
@@ -119,11 +119,11 @@ def test_a_learned_table_is_the_pores_even_for_unseen_kmers(tmp_path):
     )
 
 
-def test_levels_come_from_equal_shares_of_the_training_labels_alone(tmp_path):
+def test_levels_come_from_the_labelled_training_samples_alone(tmp_path):
     training = [("a", "", READS[:5], "dna"), ("b", "val", READS[5:], "dna")]
     others = [("", "", make_reads(9, rna=True), "dna"), ("a", "test", make_reads(9), "dna")]
     settled = settle(tmp_path, training)
-    assert settled.origin == "learned from 3,000 bases"
+    assert settled.origin == "learned from 6,000 bases"
     assert settle(tmp_path, training + others) == settled
 
 

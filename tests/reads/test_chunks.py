@@ -23,9 +23,7 @@ from support.reads import (
     write_sample,
 )
 
-from lamprey.settings.channels import CHANNELS
-
-EVERY_CHANNEL = ("--channels", *CHANNELS)
+EVERY_CHANNEL = ("--channels", *oracle.CHANNELS)
 # Picoamps are (raw - 240) / 4, so these settings give back the raw numbers.
 RAW = ("--normalisation", "pa", "--pa-shift=-60", "--pa-scale", 0.25)
 # Sample t holds the number t. After ts, the bases start at 0, 2, 6, 8 and 14, and end at 17.

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from lamprey.reads.fates import GROUP, MEANING
+from lamprey.corpus.fates import GROUP, MEANING
 
 COUNTS_AS = {"left_out": "left out", "failure": "a failure"}
 

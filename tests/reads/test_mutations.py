@@ -21,8 +21,8 @@ from support.reads import (
     write_pod5,
 )
 
+from lamprey.common.extension import native
 from lamprey.errors import LampreyError
-from lamprey.extension import native
 from lamprey.reads.extraction import Extraction
 from lamprey.reads.files import OpenReads
 from lamprey.reads.level_tables import load_table

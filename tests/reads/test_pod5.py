@@ -104,9 +104,9 @@ def test_thousands_of_files_fit_the_usual_limit_on_open_files(tmp_path):
     template = write_pod5(tmp_path / "template", [read]).read_bytes()
     reads = [replace(read, name=read_id(number)) for number in range(2100)]
     (tmp_path / "run").mkdir()
-    for own in reads:
-        data = template.replace(uuid.UUID(read.name).bytes, uuid.UUID(own.name).bytes)
-        (tmp_path / "run" / f"{own.name}.pod5").write_bytes(data)
+    for ranges in reads:
+        data = template.replace(uuid.UUID(read.name).bytes, uuid.UUID(ranges.name).bytes)
+        (tmp_path / "run" / f"{ranges.name}.pod5").write_bytes(data)
     files = ["--pod5", tmp_path / "run", "--bam", write_bam(tmp_path / "reads.bam", reads)]
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
@@ -116,7 +116,7 @@ def test_thousands_of_files_fit_the_usual_limit_on_open_files(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     with pod5.Reader(tmp_path / "kept.pod5") as reader:
-        assert sorted(reader.read_ids) == sorted(own.name for own in reads)
+        assert sorted(reader.read_ids) == sorted(ranges.name for ranges in reads)
 
 
 @pytest.mark.parametrize("command", ["prepare", "bam-filter"])

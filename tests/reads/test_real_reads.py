@@ -12,7 +12,6 @@ from support.reads import Read, prepare, write_bam
 
 from lamprey.errors import LampreyError
 from lamprey.reads.level_tables import SettledLevels
-from lamprey.settings.channels import CHANNELS
 
 RNA004 = "levels/rna004_9mer_levels_v1.txt.gz"
 RNA002 = "levels/rna002_5mer_levels_v1.txt"
@@ -54,7 +53,7 @@ def test_chunk_counts(tmp_path, name, motif, offset, chunks, fates):
     [
         ("trna_pseudouridine/wt", "trna_pseudouridine/wt.bam", "GTTCGA", 2, ("--levels", RNA004)),
         ("dna_5mc/can", "dna_5mc/can.train.bam", "CG", 0, ("--levels", R10)),
-        ("rrna_m6a/ivt", "rrna_m6a/ivt.bam", "GTGAAGATG", 3, ("--channels", *CHANNELS)),
+        ("rrna_m6a/ivt", "rrna_m6a/ivt.bam", "GTGAAGATG", 3, ("--channels", *oracle.CHANNELS)),
         ("rrna_m6a/wt", "spliced/reads.bam", "GTGAAGATG", 3, ()),
         *(
             (
@@ -68,6 +67,7 @@ def test_chunk_counts(tmp_path, name, motif, offset, chunks, fates):
         ),
     ],
 )
+@pytest.mark.slow
 def test_tensors_match_the_oracle(tmp_path, real_data, signal, bam, motif, offset, flags):
     fasta = next((real_data / bam).parent.glob("ref.fa"), None)
     flags += ("--reference", fasta) * bool(fasta) + ("--levels", RNA002) * ("--channels" in flags)
@@ -85,6 +85,7 @@ def test_tensors_match_the_oracle(tmp_path, real_data, signal, bam, motif, offse
         ("dna_5mc/can", "CG", 0, R10),
     ],
 )
+@pytest.mark.slow
 def test_half_precision_keeps_every_step_of_the_digitiser(
     tmp_path, real_data, name, motif, offset, table, has_table
 ):

@@ -24,7 +24,7 @@ from support.reads import (
     write_sample,
 )
 
-from lamprey import extension
+from lamprey.common import extension
 from lamprey.errors import LampreyError
 
 READS = make_reads(30)
@@ -97,7 +97,8 @@ FAULTS = {
     "truncated BAM": (edited("reads.bam", lambda d: d[:-28]), r"reads\.bam: damaged.*end marker"),
     "corrupt BAM": (edited("reads.bam", flip_middle_byte), r"reads\.bam: damaged"),
     "FASTQ": (edited("reads.bam", lambda _: b"@r\nA\n+\n!\n"), r"reads\.bam: not a BAM or SAM"),
-    "CRAM": (edited("reads.bam", lambda _: b"CRAM\3\1"), r"reads\.bam: CRAM.*samtools view -b"),
+    "CRAM": (edited("reads.bam", lambda _: b"CRAM\3\1"), r"reads\.bam: damaged or truncated"),
+    "CRAM 2": (edited("reads.bam", lambda _: b"CRAM\2\1"), r"reads\.bam: .*2\.1.*samtools view"),
     "headless SAM": (without_sam_header, r"reads\.bam: line 1 is not SAM.*samtools view -h"),
     "no moves": (with_records(lambda r: r.tagged(mv=None)), r"reads\.bam: no move.*--emit-moves"),
     "stale moves": (

@@ -120,7 +120,9 @@ def test_each_reads_fate_is_listed_in_the_same_order_at_any_thread_count(tmp_pat
     files, flags, whole = mixed
     assert whole.fates["repeated"] == 2
     again = prepare(tmp_path, *files, *flags, "--read-fates", "--threads", threads)
-    listings = [(own.corpus.path / "read_fates.tsv").read_text() for own in (again, whole)]
+    listings = [
+        (prepared.corpus.path / "read_fates.tsv").read_text() for prepared in (again, whole)
+    ]
     assert listings[0] == listings[1]
     assert stored(again) == stored(whole)
 

@@ -1,15 +1,19 @@
 """Files that earlier versions wrote, from simulated reads, still open and predict the same."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from support import interface, simulated
 from support.commands import lamprey
+from support.stages import train_network
 
+from lamprey.arms.records import History
+from lamprey.arms.trained import TrainedArm
+from lamprey.arms.verify import verify_arm
 from lamprey.corpus.store import TensorCorpus
-from lamprey.model.trained import TrainedArm
-from lamprey.model.verify import verify_arm
 from lamprey.settings.training import Hardware
 from lamprey.training.batches import Loader
 from lamprey.training.checkpoint import Checkpoint
@@ -57,7 +61,7 @@ def test_an_arm_scores_its_corpus_as_it_did(kept, model):
 def test_a_network_is_rebuilt_from_its_config_and_weights(kept):
     arm, task = reopen(kept, "cnn")
     logits = network_logits(
-        load_network(arm.folder), task, task.val_rows, Loader(torch.device("cpu"), 0)
+        load_network(arm.folder), task, task.val_rows, Loader(task, torch.device("cpu"), 0)
     )
     np.testing.assert_allclose(logits, arm.val_logits, atol=TOLERANCE)
 
@@ -66,9 +70,22 @@ def test_the_checkpoint_restores_a_network_and_its_optimiser(kept):
     arm, task = reopen(kept, "cnn")
     parts = Checkpoint.load(kept / "cnn.checkpoint").parts
     learner = Learner(task, Rank.first(Hardware(device="cpu"), 1))
-    learner.restore(parts["best"], parts["optimiser"])
+    learner.restore(parts | {"network": parts["best"]})
     np.testing.assert_allclose(learner.val_logits(), arm.val_logits, atol=TOLERANCE)
-    torch.testing.assert_close(learner.optimiser_state(), parts["optimiser"])
+    torch.testing.assert_close(learner.state()["optimiser"], parts["optimiser"])
+
+
+def test_an_interrupted_network_resumes_from_its_checkpoint(kept, tmp_path):
+    arm, task = reopen(kept, "cnn")
+    checkpoint = shutil.copy(kept / "cnn.interrupted.checkpoint", tmp_path / "checkpoint")
+    position = Checkpoint.load(checkpoint).position
+    assert position.fingerprint == task.fingerprint(ranks=1)
+    _, history = train_network(task, checkpoint)
+    assert history.resumed and history.epochs[: len(position.epochs)] == position.epochs
+    unbroken = History.load(arm.folder / "history.json").epochs
+    losses = [[epoch.val_log_loss for epoch in epochs] for epochs in (history.epochs, unbroken)]
+    assert len(position.epochs) < len(unbroken)
+    np.testing.assert_allclose(*losses, atol=10 * TOLERANCE)
 
 
 @pytest.mark.parametrize("model", MODELS)

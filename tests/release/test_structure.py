@@ -5,6 +5,8 @@ import re
 import subprocess
 import sys
 import tomllib
+from collections import Counter
+from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
@@ -19,23 +21,45 @@ from lamprey.cli import COMMANDS
 ROOT = Path(__file__).parents[2]
 TREES = {name: ast.parse(source) for name, source in package_sources().items()}
 
-# A part imports from the tiers above its own. `corpus` and `reads` alone import each other: one
-# stores what the other extracts.
-TIERS = [
-    {"_native", "arrays", "errors", "progress", "version"},
-    {"extension", "settings", "tables"},
-    {"flags", "storage"},
-    {"corpus", "reads", "simulate"},
-    {"plot", "views"},
-    {"model"},
-    {"facts", "predict", "training"},
-    {"api", "describe", "pipeline"},
-    {"report"},
-    {"commands"},
-    {"cli"},
-    {"__init__", "__main__"},
-]
-TIER = {part: number for number, parts in enumerate(TIERS) for part in parts}
+# What each part may import, beside `errors`, `version` and itself.
+BASE = {"common", "settings"}
+MODEL = {*BASE, "corpus", "views", "stats"}
+CALLING = {*BASE, "model", "reads", "corpus", "stats"}
+MAY_IMPORT = {
+    "errors": set(),
+    "version": set(),
+    "common": {"_native"},
+    "settings": {"common"},
+    "stats": BASE,
+    "simulate": BASE,
+    "corpus": {*BASE, "stats"},
+    "reads": {*BASE, "corpus"},
+    "levels": {*BASE, "reads"},
+    "views": {*BASE, "corpus"},
+    "model": MODEL,
+    "evaluation": {*MODEL, "model"},
+    "arms": {*MODEL, "model", "evaluation"},
+    "training": {*MODEL, "model", "evaluation", "arms"},
+    "predict": CALLING,
+    "quantify": {*CALLING, "predict"},
+    "scan": {*BASE, "reads", "corpus"},
+    "pipeline": {*BASE, "model", "reads", "corpus", "simulate", "scan"},
+    "validation": {*CALLING, "evaluation", "arms", "predict", "pipeline"},
+    "report": {
+        *MODEL,
+        "model",
+        "evaluation",
+        "arms",
+        "reads",
+        "levels",
+        "quantify",
+        "scan",
+        "pipeline",
+    },
+    "api": {*CALLING, "predict"},
+}
+for entry_point in ("commands", "cli", "__init__", "__main__"):
+    MAY_IMPORT[entry_point] = set(MAY_IMPORT)
 
 
 def imports(tree):
@@ -59,8 +83,10 @@ def importers(prefix):
     return {module for module, name in IMPORTS if name.startswith(prefix)}
 
 
-def test_every_part_has_its_tier():
-    assert {part(module) for module in TREES} | {"_native"} == set(TIER)
+def test_every_part_may_import_only_parts_that_stand_before_it():
+    assert {part(module) for module in TREES} == set(MAY_IMPORT)
+    for number, allowed in enumerate(MAY_IMPORT.values()):
+        assert allowed <= {"_native", *list(MAY_IMPORT)[:number]}
 
 
 def test_imports_run_one_way():
@@ -68,11 +94,24 @@ def test_imports_run_one_way():
         (module, name)
         for module, name in sorted(IMPORTS)
         if name.startswith("lamprey.")
-        and TIER[part(name)] >= TIER[part(module)]
-        and part(name) != part(module)
-        and {part(name), part(module)} != {"corpus", "reads"}
+        and part(name) not in {part(module), "errors", "version", *MAY_IMPORT[part(module)]}
     ]
     assert backwards == []
+
+
+def test_no_modules_import_each_other():
+    graph = {module: set() for module in TREES}
+    for module, name in IMPORTS:
+        graph[module] |= {name, name.rpartition(".")[0]} & graph.keys()
+    assert len(list(TopologicalSorter(graph).static_order())) == len(TREES)
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(
+        node.name for tree in TREES.values() for node in tree.body if isinstance(node, ast.ClassDef)
+    )
+    # Each command has its own.
+    assert {name for name, count in names.items() if count > 1} == {"Options"}
 
 
 def test_nothing_imports_a_command_or_snakemake():
@@ -85,7 +124,7 @@ def test_only_training_imports_torch():
 
 
 def test_the_extension_is_loaded_only_through_its_check():
-    assert importers("lamprey._native") == {"lamprey.extension"}
+    assert importers("lamprey._native") == {"lamprey.common.extension"}
 
 
 def test_rules_import_only_the_pipeline():
@@ -187,3 +226,12 @@ def test_no_module_touches_the_private_attributes_of_the_corpus_or_the_dataset()
         if use.rsplit(".", 1)[1] in {*private, "__dict__"}
     ]
     assert touched == []
+
+
+def test_the_install_for_calling_pins_the_versions_that_are_tested():
+    root = Path(__file__).parents[2]
+    calling, tested = (
+        {line for line in (root / name).read_text().splitlines() if "==" in line}
+        for name in ("requirements-calling.txt", "requirements.txt")
+    )
+    assert calling and calling <= tested

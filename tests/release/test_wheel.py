@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,6 +11,10 @@ from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
+from support import simulated
+from support.commands import lamprey
+from support.prediction import mixed
+from support.trained import edited_model
 
 ROOT = Path(__file__).parents[2]
 TOOLS = Path(sys.executable).parent
@@ -68,3 +74,55 @@ def test_init_and_run_complete_the_demo(environment, tmp_path):
 
     words = "--profile", "slurm", "--dry-run", "--forcerun", "train", "--config", *QUICKLY
     assert "rule train" in run(environment / "snakemake", *words, **outside | {"cwd": project})
+
+
+@pytest.fixture(scope="module")
+def light(wheel, tmp_path_factory):
+    """The environment that the manual's command for calling makes, with the wheel as its source."""
+    (documented,) = re.findall(r"^pip .*--no-deps.*", (ROOT / "docs/install.md").read_text(), re.M)
+    words = [word.replace("/path/to/clone", str(ROOT)) for word in shlex.split(documented)[:-1]]
+    folder = tmp_path_factory.mktemp("light") / "env"
+    run(TOOLS / "uv", "venv", "--python", sys.executable, folder)
+    run(TOOLS / "uv", *words, wheel, "--python", folder, "--compile-bytecode")
+    yield folder
+    shutil.rmtree(folder)
+
+
+def in_light(light, *words):
+    command = [light / "bin/lamprey", *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, env={"PATH": os.defpath})
+
+
+def test_the_install_for_calling_is_under_600_mb(light):
+    files = [path for path in light.rglob("*") if path.is_file() and not path.is_symlink()]
+    assert sum(path.stat().st_size for path in files) < 600e6
+
+
+def test_the_install_for_calling_calls_gathers_validates_and_inspects(light, tmp_path):
+    model = "--model", edited_model(tmp_path / "model.onnx", seen_reads=None)
+    experiment, sheet = simulated.experiment(), tmp_path / "labelled.tsv"
+    labels = {"uncharged_1": "uncharged", "ala_1": "charged"}
+    rows = [
+        f"{n},{label},{experiment / n}.pod5,{experiment / n}.bam" for n, label in labels.items()
+    ]
+    sheet.write_text("\n".join(["sample,label,pod5,bam", *rows]))
+    tables = "--out-table", tmp_path / "calls.parquet", "--out-summary", tmp_path / "summary.tsv"
+    recalibrated = "--out", tmp_path / "metrics.json", "--out-model", tmp_path / "new.onnx"
+    for words in (
+        ("predict", *model, *mixed(), *tables, "--out-bam", tmp_path / "called.bam"),
+        ("predict", *model, *mixed(), "--out-calls", tmp_path / "calls"),
+        ("gather", tmp_path / "calls", "--out-table", tmp_path / "light.tsv"),
+        ("validate", *model, "--samples", sheet, *recalibrated),
+        ("inspect", tmp_path / "new.onnx"),
+        ("inspect", simulated.corpus()),
+    ):
+        done = in_light(light, *words)
+        assert done.returncode == 0, done.stderr
+    lamprey("predict", *model, *mixed(), "--out-table", tmp_path / "full.tsv")
+    assert (tmp_path / "light.tsv").read_text() == (tmp_path / "full.tsv").read_text()
+
+
+@pytest.mark.parametrize("words", [("run", "config.yaml"), ("simulate", "--help")])
+def test_there_a_command_that_needs_more_says_what_to_install(light, words):
+    message = in_light(light, *words).stderr
+    assert re.fullmatch(r"error: this command needs \w+, .* without --no-deps.*\n", message)

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from support.commands import lamprey
 
+from lamprey.model.verdict import HEADLINES
 from lamprey.pipeline.config import Config
 from lamprey.report.table import COLUMNS
-from lamprey.report.verdict import HEADLINES
 from lamprey.settings.base import sections_in
 
 ROOT = Path(__file__).parents[2]
@@ -49,6 +49,11 @@ def test_every_config_key_exists(name):
     named = re.findall(rf"`({'|'.join(sections)})\.(\w+)`", page(name))
     assert named
     assert [(section, key) for section, key in named if key not in sections[section]] == []
+
+
+def test_no_page_holds_a_placeholder():
+    pages = {path.name: path.read_text() for path in (ROOT / "docs").glob("*.md")}
+    assert [name for name, text in pages.items() if re.search(r"(?m)^[A-Z_@]{4,}$", text)] == []
 
 
 def test_every_verdict_and_column_is_explained():

@@ -3,8 +3,8 @@ from support import simulated
 from support.commands import lamprey
 
 from lamprey.corpus.store import TensorCorpus
-from lamprey.describe import describe
 from lamprey.errors import LampreyError
+from lamprey.report.inspect import describe
 
 
 def facts(path):
@@ -26,9 +26,10 @@ def test_a_prepared_sample_has_its_settings_and_its_yield(capsys):
 
 def test_a_merged_corpus_is_counted_by_sample_and_split():
     rows = TensorCorpus.open(simulated.corpus()).table.to_pandas()
-    own = rows[rows["sample"] == "gly_2"]["split"]
+    splits = rows[rows["sample"] == "gly_2"]["split"]
     counts = [
-        str(n) for n in (len(own), *((own == split).sum() for split in ("train", "val", "test")))
+        str(n)
+        for n in (len(splits), *((splits == split).sum() for split in ("train", "val", "test")))
     ]
     assert ["gly_2", "gly", *counts] in map(str.split, describe(simulated.corpus()).splitlines())
     assert facts(simulated.corpus())["size"].startswith(f"{len(rows)} chunks")

@@ -9,11 +9,12 @@ from support.page import Page
 
 from lamprey.corpus.manifest import Manifest
 from lamprey.errors import LampreyError
-from lamprey.model.comparisons import all_pairs, one_class_a_label
+from lamprey.pipeline.comparisons import all_pairs
 from lamprey.report import overview
 from lamprey.report.cautions import gather
 from lamprey.report.results import Results
 from lamprey.settings.chunks import ChunkSettings
+from lamprey.settings.classes import one_class_a_label
 
 AWKWARD = ("$x^{$", "<script>alert('&')</script>", "NA", "_Ψ55", "野生型")
 
@@ -160,15 +161,18 @@ def test_a_class_with_one_test_read_has_no_interval_and_no_grade(tmp_path):
     assert (table(tmp_path)[0]["verdict"], table(tmp_path)[0]["auroc_low"]) == ("inconclusive", "")
 
 
+@pytest.mark.slow
 def test_twenty_classes_and_all_their_pairs_stay_small(tmp_path, monkeypatch):
     monkeypatch.setattr(overview, "MOST_PLOTTED", 3)
     comparisons = {"all": one_class_a_label(made.AMINO_ACIDS)} | all_pairs(made.AMINO_ACIDS)
     special = {"Ala_vs_Gly": 0.99, "Ile_vs_Leu": 0.51}
     scores = {
-        name: made.metrics(special.get(name, 0.95), classes=own, warnings=[f"{name} has one run"])
-        for name, own in comparisons.items()
+        name: made.metrics(
+            special.get(name, 0.95), classes=classes, warnings=[f"{name} has one run"]
+        )
+        for name, classes in comparisons.items()
     }
-    controls = {name: made.metrics(0.53, 0.05, own) for name, own in comparisons.items()}
+    controls = {name: made.metrics(0.53, 0.05, classes) for name, classes in comparisons.items()}
     page = report(made.write_results(tmp_path, scores, controls, ["new"]))
 
     assert "190 of the 191 models can tell the classes apart" in page.text("verdict")
@@ -209,4 +213,7 @@ def test_warnings_that_differ_only_in_names_and_numbers_are_grouped():
         ("y", "label wt has few reads"),
     ]
     groups = gather(warnings, ["wt", "a (2)"])
-    assert [[own.sources for own in group] for group in groups] == [[("x", "y"), ("y",)], [("y",)]]
+    assert [[caution.sources for caution in group] for group in groups] == [
+        [("x", "y"), ("y",)],
+        [("y",)],
+    ]

@@ -9,7 +9,7 @@ from support import simulated
 from support.commands import lamprey
 from support.page import Page
 
-from lamprey.model.metrics import Metrics
+from lamprey.evaluation.metrics import Metrics
 from lamprey.pipeline.record import SampleEntry
 
 

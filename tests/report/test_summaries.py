@@ -9,7 +9,7 @@ from support.results import write_corpus, write_summary
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.report.predictions import Calls
-from lamprey.report.profiles import CHUNKS_PER_LABEL, Profiles, sampled_rows
+from lamprey.report.profiles import CHUNKS_PER_LABEL, MeansByLabel, sampled_rows
 from lamprey.settings.chunks import ChunkSettings
 
 NARROW = ChunkSettings(window=(1, 1), feature_bases=(0, 0), channels="dwell").resolve("rna", None)
@@ -17,7 +17,7 @@ NARROW = ChunkSettings(window=(1, 1), feature_bases=(0, 0), channels="dwell").re
 
 def test_each_label_gets_its_own_mean_and_standard_error(tmp_path):
     write_corpus(tmp_path / "corpus", {"z": 300, "a": 100})
-    profiles = Profiles.sample(tmp_path / "corpus")
+    profiles = MeansByLabel.sample(tmp_path / "corpus")
     assert profiles.by_name["z"].signal.value == pytest.approx(0, abs=0.03)
     assert profiles.by_name["a"].features.value == pytest.approx(2, abs=0.04)
     assert profiles.by_name["a"].signal.error == pytest.approx(0.01, rel=0.3)
@@ -41,7 +41,7 @@ def test_memory_does_not_grow_with_the_corpus(tmp_path):
     for chunks in (70_000, 280_000):
         write_corpus(tmp_path / str(chunks), {"a": chunks, "b": chunks}, NARROW)
         tracemalloc.start()
-        Profiles.sample(tmp_path / str(chunks))
+        MeansByLabel.sample(tmp_path / str(chunks))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.1 * peaks[0]

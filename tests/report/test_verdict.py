@@ -1,8 +1,8 @@
 import pytest
 from support.results import metrics
 
-from lamprey.model.comparisons import one_class_a_label
-from lamprey.report.verdict import judge
+from lamprey.evaluation.verdict import judge
+from lamprey.settings.classes import one_class_a_label
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,11 @@ import pytest
 from support import simulated
 from support.commands import lamprey
 
+from lamprey.corpus.fates import Fates
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.pipeline.sheet import read_sheet
-from lamprey.reads.fates import Fates
+from lamprey.settings.simulation import Simulation
 from lamprey.simulate import design
 
 
@@ -32,7 +33,10 @@ def truth():
 
 def test_the_files_are_those_that_the_design_lists():
     folder = simulated.experiment()
-    assert {path.name for path in folder.iterdir()} == {*design.FILES, design.RECORD_FILE}
+    assert {path.name for path in folder.iterdir()} == {
+        *design.files_of(Simulation()),
+        design.RECORD_FILE,
+    }
     sheet = read_sheet(folder / design.SHEET_FILE)
     assert [(s.name, s.label) for s in sheet] == [(s.name, s.label) for s in design.SAMPLES]
     assert all(path.is_file() for sample in sheet for path in (*sample.pod5, *sample.bam))

@@ -6,7 +6,7 @@ from typing import Literal, get_args, get_origin
 from lamprey.pipeline.bundle import PRESETS
 from lamprey.pipeline.config import ArmEntry, Config, Training
 from lamprey.settings.base import sections_in
-from lamprey.settings.channels import CHANNELS
+from lamprey.settings.channels import BASE_CHANNELS, CHANNELS, USUAL_REFINED
 from lamprey.settings.training import DEFAULT_ARMS
 
 PAGE = Path(__file__).parents[2] / "docs" / "configuration.md"
@@ -31,9 +31,20 @@ def _blocks():
             shown[section] = key
             yield f"## `{key}`\n\n{fields[key].description}"
             yield from _section(section)
-    yield "## Feature channels\n\nThose marked standard are the default of `chunks.channels`."
-    rows = [(f"`{name}`", c.meaning, "yes" * c.standard) for name, c in CHANNELS.items()]
-    yield _rows(("Channel", "Meaning", "Standard"), rows)
+    yield (
+        "## Feature channels\n\nThe usual ones are the default of `chunks.channels`. `lamprey "
+        "prepare` and `lamprey.extract` default to the standard ones, for 5 bases on each side."
+    )
+    usual = (*BASE_CHANNELS, *USUAL_REFINED)
+    rows = [
+        (
+            f"`{name}`",
+            c.meaning,
+            *("yes" if is_in else "" for is_in in (c.standard, c.standard or name in usual)),
+        )
+        for name, c in CHANNELS.items()
+    ]
+    yield _rows(("Channel", "Meaning", "Standard", "Usual"), rows)
     yield "## The presets in full"
     for name, path in PRESETS.items():
         yield f"### `{name}`\n\n```yaml\n{path.read_text()}```"

@@ -7,18 +7,19 @@ from pathlib import Path
 
 import lamprey
 from lamprey.cli import COMMANDS, load_command
+from lamprey.corpus.fates import GROUP
 from lamprey.corpus.table import SPLIT_SCHEMA
-from lamprey.flags import command_parser
-from lamprey.pipeline import sheet
+from lamprey.pipeline import bundle, sheet
 from lamprey.pipeline.config import Config
-from lamprey.reads.fates import GROUP
 from lamprey.settings.base import Settings, sections_in
 from lamprey.settings.channels import CHANNELS
+from lamprey.settings.document import Document
+from lamprey.settings.flags import command_parser
 from lamprey.settings.training import MODELS
-from lamprey.storage import Document
 
 SNAPSHOT = Path(__file__).parents[1] / "release" / "interface.txt"
 FORMATS = SNAPSHOT.with_name("formats")
+RECORDS = SNAPSHOT.with_name("records")
 
 
 def package_sources():
@@ -43,23 +44,31 @@ def current_lines():
             *(line for name in COMMANDS for line in _command(name)),
             *(f"config {key}" for key in _keys(Config)),
             *(f"python {line}" for name in lamprey.__all__ for line in _exported(name)),
-            *(f"format {name}: version {version}" for name, version in format_versions().items()),
+            *(f"python pipeline.bundle.{name}" for name in vars(bundle) if name == "SNAKEFILE"),
+            *(
+                f"format {name}: version {version}"
+                for name, kind in documents().items()
+                for version in range(1, kind.VERSION + 1)
+            ),
             *(f"{kind} {name}" for kind, names in named.items() for name in names),
         ]
     )
 
 
-def format_versions():
+def documents():
+    """Each stored format's class, by its name."""
     for module, source in package_sources().items():
-        if "(Document)" in source:
+        if "Document)" in source:
             import_module(module)
-    own = [kind for kind in Document.__subclasses__() if kind.__module__.startswith("lamprey.")]
-    return {kind.FORMAT: kind.VERSION for kind in own}
+    documents = [
+        kind for kind in Document.__subclasses__() if kind.__module__.startswith("lamprey.")
+    ]
+    return {kind.FORMAT: kind for kind in documents}
 
 
 def current_formats_folder():
-    versions, kinds = format_versions(), ("corpus", "checkpoint", "arm", "model")
-    return FORMATS / "-".join(f"{kind}{versions[f'lamprey {kind}']}" for kind in kinds)
+    formats, kinds = documents(), ("corpus", "checkpoint", "arm", "model")
+    return FORMATS / "-".join(f"{kind}{formats[f'lamprey {kind}'].VERSION}" for kind in kinds)
 
 
 def _command(name):
@@ -76,7 +85,7 @@ def _keys(section):
     for key, field in section.model_fields.items():
         yield key
         for inner in sections_in(field.annotation):
-            yield from (f"{key}.{own}" for own in _keys(inner))
+            yield from (f"{key}.{inner_key}" for inner_key in _keys(inner))
 
 
 def _exported(name):
@@ -87,7 +96,9 @@ def _exported(name):
         return [name, *(f"{name}.{key}" for key in thing.model_fields)]
     members = {field.name: None for field in fields(thing)} if is_dataclass(thing) else {}
     members |= {key: getattr(thing, key) for key in vars(thing)}
-    lines = [f"{name}.{key}{_parameters(own)}" for key, own in members.items() if key[0] != "_"]
+    lines = [
+        f"{name}.{key}{_parameters(member)}" for key, member in members.items() if key[0] != "_"
+    ]
     is_built_by_hand = "__init__" in vars(thing) and not is_dataclass(thing)
     return [name + (_parameters(thing) if is_built_by_hand else ""), *lines]
 
@@ -96,6 +107,6 @@ def _parameters(function):
     """Without types, which print differently from one Python to the next."""
     if not callable(function):
         return ""
-    own = inspect.signature(function).parameters.values()
-    bare = [part.replace(annotation=part.empty) for part in own if part.name != "self"]
+    parameters = inspect.signature(function).parameters.values()
+    bare = [part.replace(annotation=part.empty) for part in parameters if part.name != "self"]
     return str(inspect.Signature(bare))

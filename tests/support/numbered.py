@@ -5,13 +5,13 @@ import json
 import numpy as np
 import pyarrow as pa
 
-from lamprey.arrays import offsets_of, ragged_indices
+from lamprey.common.arrays import offsets_of, ragged_indices
+from lamprey.common.extension import native
 from lamprey.corpus.chunks import Chunks
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
 from lamprey.corpus.store import TensorCorpus
 from lamprey.corpus.table import SCHEMA
 from lamprey.corpus.writer import ChunkWriter, TableWriter
-from lamprey.extension import native
 from lamprey.settings.chunks import ChunkSpec
 from support.commands import lamprey
 
@@ -80,7 +80,8 @@ def write_npz(folder, reads, label="a", name="all", config=None, **changes):
         "features_flat": chunks.features,
         "sequences": [text(kmer) for kmer in chunks.kmer],
         "sequences_with_kmer_context": [
-            text(own) for own in np.split(chunks.context_values, chunks.context_offsets[1:-1])
+            text(context)
+            for context in np.split(chunks.context_values, chunks.context_offsets[1:-1])
         ],
         "labels": [label] * count,
         "labels_int": [-1] * count,

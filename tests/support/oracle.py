@@ -8,7 +8,11 @@ import numpy as np
 import pod5
 import pysam
 
+from lamprey.settings import channels
+
 COMPLEMENT = str.maketrans("ACGT", "TGCA")
+# It does not refine.
+CHANNELS = [name for name in channels.CHANNELS if not name.startswith("refined_")]
 
 
 def chunks(pod5_path, bam_path, motif, offset, spec, fasta=None):
@@ -65,6 +69,7 @@ def _read(record, raw, calibration, spec, fasta):
         "y": _normalised(x, b, expected, calibration, spec),
         "kmer_expected": expected,
         "base_quality": [0 if at is None or not quality else quality[at] for at in partners],
+        **{f"base_{x.lower()}": [base == x for base in bases] for x in "ACGT"},
         "deletion": [at is None for at in partners],
         "mismatch": [
             at is not None and base in "ACGT" and called[at] != base
@@ -156,18 +161,30 @@ def _chunk(read, site, spec):
 def _features(read, i):
     y = read["y"][read["b"][i] : read["b"][i + 1]]
     near = np.diff(read["b"][max(i - 2, 0) : i + 4])
-    own = {key: read[key][i] for key in ("kmer_expected", "base_quality", "mismatch", "deletion")}
-    own |= {"dwell": len(y), "dwell_mean": near.mean(), "dwell_std": near.std()}
+    values = {
+        key: read[key][i]
+        for key in (
+            "kmer_expected",
+            "base_quality",
+            "mismatch",
+            "deletion",
+            "base_a",
+            "base_c",
+            "base_g",
+            "base_t",
+        )
+    }
+    values |= {"dwell": len(y), "dwell_mean": near.mean(), "dwell_std": near.std()}
     if len(y):
-        residual = y.mean() - own["kmer_expected"]
-        own |= {"dwell_log": np.log(len(y)), "dwell_ratio": len(y) / near.mean()}
-        own |= {"level_mean": y.mean(), "level_median": np.median(y), "level_std": y.std()}
-        own |= {"kmer_residual": residual, "kmer_residual_abs": abs(residual)}
-        own |= {"level_range": np.ptp(y)}
+        residual = y.mean() - values["kmer_expected"]
+        values |= {"dwell_log": np.log(len(y)), "dwell_ratio": len(y) / near.mean()}
+        values |= {"level_mean": y.mean(), "level_median": np.median(y), "level_std": y.std()}
+        values |= {"kmer_residual": residual, "kmer_residual_abs": abs(residual)}
+        values |= {"level_range": np.ptp(y)}
     if len(y) and np.ptp(y):
         z = (y - y.mean()) / y.std()
-        own |= {"level_skew": np.mean(z**3), "level_kurtosis": np.mean(z**4) - 3}
-    return own
+        values |= {"level_skew": np.mean(z**3), "level_kurtosis": np.mean(z**4) - 3}
+    return values
 
 
 def assert_agrees(corpus, pod5_path, bam_path, fasta=None):

@@ -33,7 +33,7 @@ class Page(HTMLParser):
         return " ".join(" ".join(text for ids, text in self._texts if within in ids).split())
 
     def values(self, attribute):
-        return [own[attribute] for _, own in self.elements if attribute in own]
+        return [attributes[attribute] for _, attributes in self.elements if attribute in attributes]
 
     def plots(self):
         """The texts in each plot."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from lamprey.arrays import offsets_of
+from lamprey.common.arrays import offsets_of
 from lamprey.corpus.chunks import Chunks
 from lamprey.corpus.columns import coded_text, numbers, texts
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
@@ -29,23 +29,23 @@ SITE = BASES // 2
 def chunks_of(bases, levels, dwells, spec=SPEC):
     """One chunk from each row of these (reads, BASES) arrays."""
     (left, right), parts = spec.window, []
-    for own, level, dwell in zip(bases, levels, dwells, strict=True):
+    for read_bases, level, dwell in zip(bases, levels, dwells, strict=True):
         bounds = offsets_of(dwell)
         start = (bounds[SITE] + bounds[SITE + 1]) // 2 - left
         inside = np.flatnonzero((bounds[1:] > start) & (bounds[:-1] < start + left + right))
         first, end = inside[0], inside[-1] + 1
-        features = np.stack([dwell, np.log(dwell), level, own + 10])[:, SITE - 5 : SITE + 6]
+        features = np.stack([dwell, np.log(dwell), level, read_bases + 10])[:, SITE - 5 : SITE + 6]
         parts.append(
             Chunks(
                 signal=np.repeat(level, dwell)[None, None, start:][..., : left + right].astype(
                     "f2"
                 ),
                 features=features[None].astype("f4"),
-                kmer=own[None, SITE - 5 : SITE + 6].astype("u1"),
+                kmer=read_bases[None, SITE - 5 : SITE + 6].astype("u1"),
                 focus=np.array([[SITE - first, left]], "u4"),
                 map_values=(bounds[first : end + 1] - start).clip(0, left + right).astype("u2"),
                 map_offsets=np.array([0, end - first + 1]),
-                context_values=own[first - 4 : end + 4].astype("u1"),
+                context_values=read_bases[first - 4 : end + 4].astype("u1"),
                 context_offsets=np.array([0, end - first + 8]),
             )
         )

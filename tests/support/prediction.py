@@ -11,9 +11,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 from lamprey import TensorCorpus
 from lamprey.model.contract import METADATA_KEY, OUTPUT, Contract, Input, Member
-from lamprey.model.metrics import Scores
 from lamprey.settings.calls import Tagging
 from lamprey.settings.view import ViewSettings
+from lamprey.stats.scoring import Scores
 from lamprey.views.resolve import resolve_view
 from support import simulated
 from support.commands import lamprey
@@ -83,7 +83,7 @@ def _contract_fields(name, corpus, classes):
         "name": name,
         "made_by": "a test",
         "classes": classes,
-        "labels": {own: (own,) for own in classes},
+        "labels": {label: (label,) for label in classes},
         "members": (Member(arm="linear", model="linear", weight=1, view=view, inputs=(features,)),),
         "spec": spec,
         "motifs": corpus.manifest.motifs,
@@ -115,7 +115,7 @@ def read_table(path):
 
 def assert_same_sites(table, expected, tolerance=1e-5):
     """In any order."""
-    found, wanted = (own.sort_values(SITE, ignore_index=True) for own in (table, expected))
+    found, wanted = (frame.sort_values(SITE, ignore_index=True) for frame in (table, expected))
     assert len(wanted) and found[SITE].values.tolist() == wanted[SITE].values.tolist()
     columns = [name for name in wanted if name.startswith("p_")]
     np.testing.assert_allclose(found[columns], wanted[columns], rtol=0, atol=tolerance)

@@ -100,15 +100,18 @@ def unaligned(read):
 def _align(rng, reference, cigar):
     called, md = "", ""
     for length, kind in re.findall(r"(\d+)(\D)", cigar):
-        own = reference[: int(length)]
+        covered = reference[: int(length)]
         if kind in "M=":
-            called, md = called + own, md + "=" * len(own)
+            called, md = called + covered, md + "=" * len(covered)
         elif kind == "X":
-            called, md = called + own.translate(str.maketrans("ACGT", "CGTA")), md + "|".join(own)
+            called, md = (
+                called + covered.translate(str.maketrans("ACGT", "CGTA")),
+                md + "|".join(covered),
+            )
         elif kind in "ISH":
             called += random_bases(rng, int(length))
         elif kind == "D":
-            md += "^" + own
+            md += "^" + covered
         md += "|"
         reference = reference[int(length) :] if kind in "M=XDN" else reference
     return called, re.sub(r"[=|]+", lambda run: str(run[0].count("=")), f"|{md}")
@@ -169,7 +172,7 @@ def scatter_signal_rows(path, seed):
     data = path.read_bytes()
     signal, reads = (pa.ipc.open_file(data[at : at + n]).read_all() for at, n in places)
     order = rng.permutation(len(signal))
-    rows = [np.argsort(order)[own].tolist() for own in reads["signal"].to_pylist()]
+    rows = [np.argsort(order)[read_rows].tolist() for read_rows in reads["signal"].to_pylist()]
     column = reads.schema.field("signal")
     reads = reads.set_column(
         reads.column_names.index("signal"), column, pa.array(rows, column.type)

@@ -6,21 +6,21 @@ import shutil
 import numpy as np
 import pyarrow as pa
 
+from lamprey.arms.records import Calibration, Candidate, Epoch, History, Selection
 from lamprey.corpus.chunks import Chunks
 from lamprey.corpus.columns import coded_text, numbers, texts
-from lamprey.corpus.manifest import Manifest, Source
+from lamprey.corpus.fates import GROUP, Fates
+from lamprey.corpus.manifest import Chemistry, Manifest, Source
 from lamprey.corpus.table import SPLIT_SCHEMA
 from lamprey.corpus.writer import ChunkWriter, TableWriter
-from lamprey.model.comparisons import one_class_a_label
-from lamprey.model.metrics import ArmResult, ClassResult, Group, Importance, Metrics, Scores
-from lamprey.model.records import Calibration, Candidate, Epoch, History, Selection
+from lamprey.evaluation.metrics import ArmResult, ClassResult, Group, Importance, Metrics
 from lamprey.pipeline.names import folder_name
 from lamprey.pipeline.record import RunRecord, SampleEntry
 from lamprey.reads.check import Check
-from lamprey.reads.chemistry import Chemistry
-from lamprey.reads.fates import GROUP, Fates
 from lamprey.settings.chunks import ChunkSettings
+from lamprey.settings.classes import one_class_a_label
 from lamprey.settings.split import SPLITS, SplitSettings
+from lamprey.stats.scoring import Scores
 
 SPEC = ChunkSettings(window=(20, 20), channels=("dwell", "level_mean")).resolve("rna", None)
 AMINO_ACIDS = (
@@ -79,12 +79,12 @@ def metrics(auroc, margin=0.02, classes=None, each=100, **changes):
     wrong = round(each * (1 - auroc))
     confusion = (each - wrong) * np.eye(size, dtype=int) + wrong * np.roll(np.eye(size), 1, axis=1)
 
-    def result(own):
+    def result(class_auroc):
         return ClassResult(
             chunks=each,
-            auroc=own,
-            roc=tuple(zip(steps, steps ** ((1 - own) / own), strict=True)),
-            precision_recall=tuple(zip(steps, 1 - (1 - own) * steps**4, strict=True)),
+            auroc=class_auroc,
+            roc=tuple(zip(steps, steps ** ((1 - class_auroc) / class_auroc), strict=True)),
+            precision_recall=tuple(zip(steps, 1 - (1 - class_auroc) * steps**4, strict=True)),
             reliability=((0.1, 0.12), (0.5, 0.45), (0.9, 0.92)),
         )
 
@@ -159,27 +159,31 @@ def write_summary(path, classes, positions):
 
 def write_results(folder, scores, controls=None, predicted=(), positions=None, spec=SPEC):
     """`scores` and `controls` map comparisons to metrics. Each label is also a sample."""
-    labels = sorted({name for own in scores.values() for c in own.classes.values() for name in c})
+    labels = sorted(
+        {name for scored in scores.values() for c in scored.classes.values() for name in c}
+    )
     write_corpus(folder / "corpus", dict.fromkeys(labels, 30), spec)
     if controls:
         shutil.copytree(folder / "corpus", folder / "control/corpus")
-    for name, own in scores.items():
-        write_comparison(folder / "models" / folder_name(name), own)
+    for name, scored in scores.items():
+        write_comparison(folder / "models" / folder_name(name), scored)
         if controls:
             controls[name].save(folder / "control/models" / folder_name(name) / "metrics.json")
     for sample in (*labels, *predicted):
         check().save(folder / "checks" / f"{folder_name(sample)}.json")
-    model, own = next(iter(scores.items()))
+    model, scored = next(iter(scores.items()))
     for sample in predicted:
         stem = folder / "predictions" / folder_name(sample) / folder_name(model)
         fates(50).save(stem.with_name(f"{stem.name}.fates.json"))
         stem.with_name("warnings.txt").touch()
-        made_up = [(f"tRNA-{i}", range(i, i + len(own.classes)), 2, 0) for i in range(5)]
-        write_summary(stem.with_name(f"{stem.name}.summary.tsv"), own.classes, positions or made_up)
+        made_up = [(f"tRNA-{i}", range(i, i + len(scored.classes)), 2, 0) for i in range(5)]
+        write_summary(
+            stem.with_name(f"{stem.name}.summary.tsv"), scored.classes, positions or made_up
+        )
     record(
         samples=[SampleEntry(name=n, label=n, in_corpus=True, predicted=False) for n in labels]
         + [SampleEntry(name=n, label="", in_corpus=False, predicted=True) for n in predicted],
-        comparisons={name: own.classes for name, own in scores.items()},
+        comparisons={name: scored.classes for name, scored in scores.items()},
         control_sites="GTTCGA offset 2" if controls else None,
         models={model: f"models/{folder_name(model)}/model.onnx"} if predicted else {},
     ).save(folder / "run.json")

@@ -42,28 +42,31 @@ def inputs(sample, folder=None):
     return "--pod5", folder / f"{sample}.pod5", "--bam", folder / f"{sample}.bam"
 
 
-def prepared(sample, *flags, folder=None, sites=SITES):
-    """A sample's output of `lamprey prepare`, with the true level table and any further flags."""
-    return _prepared(sample, flags, folder or experiment(), sites)
+def prepared(sample, *flags, folder=None, sites=SITES, levels=None):
+    """A sample's output of `lamprey prepare`, by default with the true level table."""
+    return _prepared(sample, flags, folder or experiment(), sites, levels)
 
 
 @cache
-def _prepared(sample, flags, folder, sites):
+def _prepared(sample, flags, folder, sites, levels):
     out = _new_folder() / sample
     names = "--label", sample.split("_")[0], "--run", sample
-    tables = "--reference", folder / design.REFERENCE_FILE, "--levels", folder / design.LEVELS_FILE
+    levels = levels or folder / design.LEVELS_FILE
+    tables = "--reference", folder / design.REFERENCE_FILE, "--levels", levels
     files = inputs(sample, folder)
     lamprey("prepare", *files, *sites, *names, *tables, "--threads", 1, *flags, "--out", out)
     return out
 
 
-def corpus(*flags, folder=None, sites=SITES):
+def corpus(*flags, folder=None, sites=SITES, levels=None):
     """The merged corpus of the six labelled samples, prepared with these further flags."""
-    return _corpus(flags, folder or experiment(), sites)
+    return _corpus(flags, folder or experiment(), sites, levels)
 
 
 @cache
-def _corpus(flags, folder, sites):
+def _corpus(flags, folder, sites, levels):
     out = _new_folder() / "corpus"
-    lamprey("merge", *(_prepared(name, flags, folder, sites) for name in LABELLED), "--out", out)
+    lamprey(
+        "merge", *(_prepared(name, flags, folder, sites, levels) for name in LABELLED), "--out", out
+    )
     return out

@@ -1,6 +1,10 @@
 """Training in this process, and the stages that follow it."""
 
-from lamprey.flags import nest
+import os
+
+import pytest
+
+from lamprey.settings.flags import nest
 from lamprey.settings.training import Arm, Hardware
 from lamprey.training.task import Job, Task
 from support.commands import lamprey
@@ -10,13 +14,37 @@ def task_of(corpus, classes=None, seed=1, **settings):
     return Task.of(corpus, classes or {}, Arm.model_validate(nest(Arm, settings)), seed)
 
 
-def train_network(task, checkpoint):
+def train_network(task, checkpoint, device="cpu", workers=0):
     """The network and its history, without the seconds that its ONNX graph takes."""
+    from lamprey.training.cards import taken_cards
     from lamprey.training.loop import train
     from lamprey.training.ranks import Rank
 
-    job = Job(Hardware(device="cpu"), 1, checkpoint)
-    return train(task, job, Rank.first(job.hardware, job.threads))
+    job = Job(Hardware(device=device, loader_workers=workers), 1, checkpoint)
+    with taken_cards(job.hardware) as cards:
+        return train(task, job, Rank.first(job.hardware, job.threads, cards))
+
+
+def train_until_step(task, checkpoint, monkeypatch, steps, device="cpu"):
+    from lamprey.training.learner import Learner
+
+    update, left = Learner.update, iter(range(steps))
+
+    def update_or_stop(*arguments):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        update(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Learner, "update", update_or_stop)
+        train_network(task, checkpoint, device)
+
+
+class DiesWhenUnpickled:
+    """Stands for the work of a rank that is killed as it starts."""
+
+    def __reduce__(self):
+        return os._exit, (9,)
 
 
 def train_and_save(task, job, rank):

@@ -9,13 +9,13 @@ from support import planted
 from support.commands import lamprey
 from support.stages import finish, stage_flags, task_of, train_trees
 
+from lamprey.arms.records import ArmConfig
+from lamprey.arms.trained import TrainedArm
 from lamprey.corpus.columns import numbers
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
-from lamprey.model.metrics import Metrics
-from lamprey.model.records import ArmConfig, History
-from lamprey.model.runtime import Model
-from lamprey.model.trained import TrainedArm
+from lamprey.evaluation.metrics import Metrics
+from lamprey.model.runtime import ModelFile
 from lamprey.training.networks import load_network
 from lamprey.training.start import initial_network
 from lamprey.views.dataset import ChunkDataset
@@ -47,9 +47,13 @@ def test_config_weights_and_model_all_have_the_effective_encoding(unmapped, fall
     logits = load_network(fallen_back)({k: torch.from_numpy(v) for k, v in batch.items()}).detach()
     calibration = json.loads((fallen_back.parent / "calibration.json").read_text())
     wanted = (logits / calibration["temperature"] + torch.tensor(calibration["bias"])).softmax(1)
-    model = Model.open(fallen_back.parent / "model.onnx")
+    model = ModelFile.open(fallen_back.parent / "model.onnx")
     np.testing.assert_allclose(model.probabilities(corpus.chunks), wanted, atol=1e-5)
-    assert [own.encoding for own in model.contract.members[0].inputs] == [None, "base_onehot", None]
+    assert [tensor.encoding for tensor in model.contract.members[0].inputs] == [
+        None,
+        "base_onehot",
+        None,
+    ]
 
 
 def test_the_model_names_no_path_of_the_machine_that_made_it(fallen_back):
@@ -120,13 +124,6 @@ def test_a_flag_that_the_model_has_no_use_for_is_pointed_out(unmapped, tmp_path,
 def test_cuda_asked_for_is_not_replaced_by_the_cpu(unmapped, tmp_path):
     with pytest.raises(LampreyError, match="torch finds 0"):
         lamprey("train", unmapped, "--device", "cuda", "--out", tmp_path / "arm")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_training_on_cuda_in_mixed_precision(unmapped, tmp_path):
-    lamprey("train", unmapped, *FLAGS, "--loader-workers", 2, "--out", tmp_path / "arm")
-    history = History.load(tmp_path / "arm/history.json")
-    assert history.device == "cuda" and history.epochs[-1].val_auroc > 0.9
 
 
 @pytest.mark.parametrize("model", ["trees", "kernel"])

@@ -1,17 +1,22 @@
 import numpy as np
+import onnx
 import pytest
 import torch
 from support import planted
 from support.stages import task_of, train_network
 
+from lamprey.arms.records import Epoch
 from lamprey.errors import LampreyError
-from lamprey.model.records import Epoch
+from lamprey.model.runtime import Session
 from lamprey.settings.training import MODELS, NetworkSettings
 from lamprey.training import batches
-from lamprey.training.objective import batch_loss, best_epoch, learning_rate
+from lamprey.training.objective import make_loss, row_losses
+from lamprey.training.optimiser import AdamW
+from lamprey.training.schedule import best_epoch, learning_rate
 from lamprey.training.start import initial_network
+from lamprey.training.to_onnx import network_graph
 
-NETWORKS = [name for name, info in MODELS.items() if info.network]
+NETWORKS = [name for name, info in MODELS.items() if "network" in info.sections]
 SMALL = {"width": 8, "epochs": 6, "learning_rate": 0.01}
 
 
@@ -24,9 +29,15 @@ def final_auroc(task, folder):
     return train_network(task, folder / "checkpoint")[1].epochs[-1].val_auroc
 
 
-@pytest.mark.parametrize("model", NETWORKS)
+@pytest.mark.parametrize("model", [name for name in NETWORKS if name != "dorado"])
 def test_a_planted_effect_is_learned(corpus, tmp_path, model):
     assert final_auroc(task_of(corpus, model=model, **SMALL), tmp_path) > 0.9
+
+
+def test_dorados_network_learns_a_strong_effect_without_features(tmp_path):
+    task = task_of(planted.planted(1000, effect=4), model="dorado", **SMALL | {"epochs": 4})
+    history = train_network(task, tmp_path / "checkpoint")[1]
+    assert history.epochs[history.kept_epoch - 1].val_auroc > 0.95
 
 
 def test_an_effect_in_the_signal_alone_is_learned(corpus, tmp_path):
@@ -46,7 +57,12 @@ def test_three_classes_on_an_unmapped_corpus(tmp_path):
     assert final_auroc(task, tmp_path) > 0.9
 
 
-@pytest.mark.parametrize("model", NETWORKS)
+def test_dorados_network_refuses_a_window_that_its_convolutions_would_use_up(corpus):
+    with pytest.raises(LampreyError, match="needs 20 measurements on each side"):
+        initial_network(task_of(corpus, model="dorado", crop=(19, 30)))
+
+
+@pytest.mark.parametrize("model", [name for name in NETWORKS if name != "dorado"])
 @pytest.mark.parametrize("window", [(1, 1), (333, 668)])
 def test_any_window_fits(model, window):
     bases, levels, dwells = planted.telltale_reads(20)
@@ -55,13 +71,54 @@ def test_any_window_fits(model, window):
     task = task_of(planted.corpus_of(chunks, np.arange(20) // 10, spec=spec), model=model)
     inputs = {k: torch.from_numpy(v) for k, v in task.dataset().__getitems__([0, 1]).items()}
     assert initial_network(task)(inputs).shape == (2, 2)
+    assert_graph_equals_network(task)
+
+
+@pytest.mark.parametrize("model", NETWORKS)
+def test_the_onnx_graph_gives_the_networks_logits(corpus, model):
+    assert_graph_equals_network(task_of(corpus, model=model))
+
+
+@pytest.mark.parametrize("encoding", ["base_onehot", "none"])
+def test_it_does_so_under_each_encoding(corpus, encoding):
+    assert_graph_equals_network(task_of(corpus, seq_encoding=encoding))
+
+
+def assert_graph_equals_network(task):
+    network = initial_network(task).eval()
+    for name, tensor in network.state_dict().items():
+        if tensor.is_floating_point() and ".scale." not in name:
+            tensor += 0.1 * torch.rand_like(tensor) - 0.04
+    graph = network_graph(network, task)
+    onnx.checker.check_model(graph, full_check=True)
+    arrays = task.dataset().__getitems__(np.arange(7))
+    arrays = {kind: arrays[kind] for kind in task.config.view.inputs}
+    wanted = network({kind: torch.from_numpy(array) for kind, array in arrays.items()}).detach()
+    assert wanted.std(dim=0).min() > 1e-4 * wanted.abs().max()
+    found = Session(graph.SerializeToString(), 1, "the graph")(arrays)
+    np.testing.assert_allclose(found, wanted, atol=1e-5 * float(wanted.abs().max()))
+
+
+def test_the_optimiser_takes_the_steps_of_torchs_own():
+    ours, theirs = (torch.nn.Linear(3, 2) for _ in range(2))
+    theirs.load_state_dict(ours.state_dict())
+    groups = [{"params": [theirs.weight]}, {"params": [theirs.bias], "weight_decay": 0}]
+    optimiser = AdamW(list(ours.parameters()), weight_decay=0.5)
+    reference = torch.optim.AdamW(groups, lr=0.1, weight_decay=0.5)
+    for values in torch.rand(5, 4, 3):
+        for layer in (ours, theirs):
+            layer.zero_grad()
+            layer(values).square().sum().backward()
+        optimiser.step(0.1)
+        reference.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def test_the_first_layer_stands_for_the_36_channels(corpus):
     task = task_of(corpus)
     stem, batch = initial_network(task).branches[-1].stem, task.dataset().__getitems__([0, 1])
     seen = []
-    stem.sequence.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].numpy()))
+    stem.sequence.one_hot.register_forward_hook(lambda *call: seen.append(call[2].mT.numpy()))
     stem({name: torch.from_numpy(array) for name, array in batch.items()})
     # By base and then by place in the 9-mer, at every `stride`-th sample.
     wanted = np.eye(5)[batch["sequence"][:, :: stem.stride]][..., :4].transpose(0, 3, 2, 1)
@@ -76,7 +133,8 @@ def test_standardisation_is_fitted_on_training_rows_only(corpus):
         "features": (features + offsets).astype("f4"),
     }
     first, second = (
-        initial_network(task_of(own)) for own in (corpus, planted.with_values(corpus, **others))
+        initial_network(task_of(chunks))
+        for chunks in (corpus, planted.with_values(corpus, **others))
     )
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
     by_base, by_sample = first.branches[0].scale, first.branches[1].stem.scale
@@ -103,7 +161,7 @@ def test_training_stops_early_and_keeps_the_best_epoch(tmp_path):
     assert len(history.epochs) == history.kept_epoch + 3 < 50
     inputs = {k: torch.from_numpy(v) for k, v in task.dataset().__getitems__(task.val_rows).items()}
     kept = task.score_epoch(0, 0, network.eval()(inputs).detach().numpy())
-    assert kept.val_log_loss == pytest.approx(min(own.val_log_loss for own in history.epochs))
+    assert kept.val_log_loss == pytest.approx(min(epoch.val_log_loss for epoch in history.epochs))
 
 
 def test_a_loss_that_is_not_finite_stops_training(corpus, tmp_path):
@@ -122,7 +180,7 @@ def test_a_loss_that_is_not_finite_stops_training(corpus, tmp_path):
 def test_the_weights_depend_on_the_seed_and_each_setting(corpus, tmp_path, change):
     def weights(name, **settings):
         network, _ = train_network(task_of(corpus, width=4, epochs=1, **settings), tmp_path / name)
-        return torch.cat([own.flatten() for own in network.parameters()])
+        return torch.cat([tensor.flatten() for tensor in network.parameters()])
 
     first = weights("first")
     assert torch.equal(first, weights("again"))
@@ -132,13 +190,15 @@ def test_the_weights_depend_on_the_seed_and_each_setting(corpus, tmp_path, chang
 def test_losses_by_hand():
     logits, targets = torch.tensor([[0.8, 0.2], [0.5, 0.5]]).log(), torch.tensor([0, 1])
 
-    def loss(weights=(1.0, 1.0), **settings):
-        settings = NetworkSettings(**{"label_smoothing": 0} | settings)
-        return batch_loss(logits, targets, torch.tensor(weights), settings).item()
+    def loss(**settings):
+        return row_losses(logits, targets, NetworkSettings(**settings)).mean().item()
 
     first, second = -np.log(0.8), -np.log(0.5)
     assert loss() == pytest.approx((first + second) / 2)
-    assert loss((0.5, 3.0)) == pytest.approx((0.5 * first + 3 * second) / 2)
+    # Of 18 training rows 12 are of the first class, so the classes weigh 0.75 and 1.5.
+    uneven, rows = planted.planted(30), np.array([0, 10])
+    weighted = make_loss(task_of(uneven, model="feature_net"))(logits, rows).item()
+    assert weighted == pytest.approx((0.75 * first + 1.5 * second) / 2)
     assert loss(loss="focal") == pytest.approx((0.04 * first + 0.25 * second) / 2)
     smoothed = 0.9 * first - 0.1 * np.log(0.2)
     assert loss(label_smoothing=0.2) == pytest.approx((smoothed + second) / 2)
@@ -153,12 +213,15 @@ def epochs_of(losses, aurocs=None):
 
 def test_schedules_by_hand():
     cosine = NetworkSettings(learning_rate=1, epochs=12, warmup_epochs=2)
-    assert [learning_rate(t, [], cosine) for t in (0.5, 2, 7, 12)] == pytest.approx(
+    assert [learning_rate(t, [], cosine, "val_auroc") for t in (0.5, 2, 7, 12)] == pytest.approx(
         [0.25, 1, 0.5, 0]
     )
     plateau = cosine.model_copy(update={"schedule": "plateau", "checkpoint_metric": "log_loss"})
     epochs = epochs_of([5, 4, 6, 6, 6, 3, 6, 6, 6])
-    assert [learning_rate(n + 0.5, epochs[:n], plateau) for n in (4, 5, 8, 9)] == [
+    assert [
+        learning_rate(n + 0.5, epochs[:n], plateau, f"val_{plateau.checkpoint_metric}")
+        for n in (4, 5, 8, 9)
+    ] == [
         1,
         0.5,
         0.5,
@@ -168,9 +231,7 @@ def test_schedules_by_hand():
 
 def test_the_checkpoint_metric_chooses_the_epoch():
     epochs = epochs_of([0.3, 0.5, 0.4], [0.8, 1, 1])
-    chosen = [
-        best_epoch(epochs, NetworkSettings(checkpoint_metric=m)) for m in ("log_loss", "auroc")
-    ]
+    chosen = [best_epoch(epochs, f"val_{m}") for m in ("log_loss", "auroc")]
     assert [epoch.epoch for epoch in chosen] == [1, 3]
 
 
@@ -187,7 +248,7 @@ def test_classes_are_evened_out_by_weights_or_by_sampling():
 
 def test_ranks_divide_each_batch(corpus):
     task = task_of(corpus, batch_size=50)
-    whole, *parts = (batches.epoch_batches(task, 0, 0, *own) for own in ((0, 1), (0, 2), (1, 2)))
+    whole, *parts = (batches.epoch_batches(task, 0, 0, *keys) for keys in ((0, 1), (0, 2), (1, 2)))
     for batch, first, second in zip(whole, *parts, strict=True):
         assert sorted([*first, *second]) == list(batch)
 

@@ -1,3 +1,4 @@
+import multiprocessing
 import subprocess
 import time
 
@@ -6,14 +7,19 @@ import torch
 from safetensors.torch import load_file
 from support import planted
 from support.commands import command_line
-from support.stages import task_of, train_and_save, train_network
+from support.stages import (
+    DiesWhenUnpickled,
+    task_of,
+    train_and_save,
+    train_network,
+    train_until_step,
+)
 
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.settings.training import Hardware
 from lamprey.training import loop
 from lamprey.training.checkpoint import Checkpoint
-from lamprey.training.learner import Learner
 from lamprey.training.ranks import Rank, other_ranks
 from lamprey.training.task import Job
 
@@ -39,19 +45,6 @@ def unbroken(corpus, tmp_path_factory):
 
 def assert_same_weights(first, second):
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
-
-
-def train_until_step(task, path, monkeypatch, steps):
-    update, left = Learner.update, iter(range(steps))
-
-    def update_or_stop(*arguments):
-        if next(left, None) is None:
-            raise KeyboardInterrupt
-        update(*arguments)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Learner, "update", update_or_stop)
-        train_network(task, path)
 
 
 @pytest.mark.parametrize("stops", [[3], [6], [9, 7], [23]])
@@ -118,3 +111,37 @@ def test_two_ranks_learn_one_set_of_weights(corpus, tmp_path):
     assert history.epochs[-1].val_auroc > 0.9
     weights = [load_file(tmp_path / f"rank{number}") for number in (0, 1)]
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_a_rank_that_dies_as_it_starts_is_named(corpus, tmp_path):
+    job = Job(Hardware(device="cpu", ranks=2), 2, tmp_path / "checkpoint")
+    ranks = other_ranks(DiesWhenUnpickled(), task_of(corpus), job, Rank.first(job.hardware, 2))
+    with pytest.raises(LampreyError, match="rank 1 ended as it started, with status 9"), ranks:
+        pytest.fail("the first rank went on alone")
+
+
+@pytest.mark.slow
+def test_one_worker_serves_every_epoch_and_changes_no_weight(
+    corpus, unbroken, tmp_path, monkeypatch
+):
+    workers, save = set(), Checkpoint.save
+
+    def note_workers(*arguments):
+        workers.update((type(child), child.pid) for child in multiprocessing.active_children())
+        save(*arguments)
+
+    monkeypatch.setattr(Checkpoint, "save", note_workers)
+    network, _ = train_network(task_of(corpus, **SETTINGS), tmp_path / "checkpoint", workers=1)
+    assert [kind for kind, _ in workers] == [multiprocessing.context.ForkServerProcess]
+    assert_same_weights(network, unbroken[0])
+
+
+def test_a_gradient_scaler_resumes_at_its_own_scale(corpus, tmp_path, monkeypatch):
+    scaler, task = torch.GradScaler, task_of(corpus, **SETTINGS)
+    monkeypatch.setattr(torch, "GradScaler", lambda *_, **__: scaler("cpu", 2, growth_interval=5))
+    train_network(task, tmp_path / "unbroken")
+    train_until_step(task, tmp_path / "resumed", monkeypatch, 9)
+    train_network(task, tmp_path / "resumed")
+    ends = [Checkpoint.load(tmp_path / name).parts["scaler"] for name in ("unbroken", "resumed")]
+    assert ends[0]["scale"] > 2
+    torch.testing.assert_close(*ends, rtol=0, atol=0)

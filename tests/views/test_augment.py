@@ -122,7 +122,9 @@ def test_noise_has_the_stated_size(corpus):
 def test_feature_noise_ignores_rows_that_do_not_train(corpus):
     features = corpus.chunks.features * np.where(ROWS % 10 < 6, 1, 50).astype("f4")[:, None, None]
     wild = planted.with_values(corpus, features=features)
-    found = [batch(own, ["feature_noise"], rows=ROWS[:6])["features"] for own in (corpus, wild)]
+    found = [
+        batch(source, ["feature_noise"], rows=ROWS[:6])["features"] for source in (corpus, wild)
+    ]
     assert_array_equal(*found)
 
 
@@ -138,7 +140,7 @@ def test_the_residual_channel_stays_the_signal_less_the_expected_level():
     corpus = TensorCorpus.open(simulated.prepared("ala_1", "--signal-residual"))
     config, rows = AugmentConfig(jitter=0.3, scale=(0.5, 2)), ROWS[:20]
     plain, changed = (
-        ChunkDataset(corpus, own).__getitems__(rows)["signal"] for own in (None, config)
+        ChunkDataset(corpus, augment).__getitems__(rows)["signal"] for augment in (None, config)
     )
     assert np.abs(changed - plain).mean() > 0.2
     assert_allclose(np.diff(changed, axis=1), np.diff(plain, axis=1), atol=1e-5)

@@ -59,7 +59,7 @@ def mapping_of(array):
     for at, line in enumerate(lines):
         start, _, end = line.split()[0].partition("-")
         if end and int(start, 16) <= address < int(end, 16):
-            copied = next(own for own in lines[at:] if own.startswith("Anonymous:")).split()[1]
+            copied = next(line for line in lines[at:] if line.startswith("Anonymous:")).split()[1]
             return line.split(maxsplit=5)[-1], line.split()[1], int(copied)
     raise AssertionError("not mapped")
 

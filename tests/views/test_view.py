@@ -100,13 +100,13 @@ def test_masked_bases_leave_no_trace(encoding, mask, side):
         planted.corpus_of(planted.chunks_of(b, levels, dwells), np.zeros(20, int))
         for b in (bases, others)
     ]
-    first, second = (inputs_of(own, mask=mask, seq_encoding=encoding) for own in corpora)
+    first, second = (inputs_of(cut, mask=mask, seq_encoding=encoding) for cut in corpora)
     for name in ALL:
         assert_array_equal(first[name], second[name])
     assert_array_equal(first["features"][:, :3], corpora[0].chunks.features[:, :3])
     assert_array_equal(first["features"][:, 3, 5], bases[:, planted.SITE] + 10)
     assert not np.array_equal(
-        *(inputs_of(own, seq_encoding=encoding)["sequence"] for own in corpora)
+        *(inputs_of(cut, seq_encoding=encoding)["sequence"] for cut in corpora)
     )
 
 
@@ -167,17 +167,17 @@ def test_a_doubtful_template_table_is_refused(corpus, tmp_path, rows, message):
     ],
 )
 def test_the_encoding_follows_coverage(corpus, caplog, unmapped, asked, fallback, outcome):
-    own = planted.without_first_maps(corpus, unmapped)
+    partly_mapped = planted.without_first_maps(corpus, unmapped)
     settings = ViewSettings(seq_encoding=asked, encoding_fallback=fallback)
     if " " in outcome:
         with pytest.raises(LampreyError, match=outcome):
-            resolve_view(settings, ALL, own)
+            resolve_view(settings, ALL, partly_mapped)
         return
     with caplog.at_level(logging.WARNING):
-        view = resolve_view(settings, ALL, own)
+        view = resolve_view(settings, ALL, partly_mapped)
     assert view.seq_encoding == outcome
     assert ("falling back" in caplog.text) == (asked != outcome and unmapped > 0)
-    assert len(model_inputs(own.chunks, own.spec, view)["sequence"]) == 40
+    assert len(model_inputs(partly_mapped.chunks, partly_mapped.spec, view)["sequence"]) == 40
 
 
 def test_an_arm_without_sequence_records_no_encoding(corpus):

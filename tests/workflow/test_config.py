@@ -8,12 +8,13 @@ import pytest
 from support.config_reference import PAGE, current_page
 
 from lamprey.errors import LampreyError
-from lamprey.flags import leaves
 from lamprey.pipeline.bundle import DEMO_CONFIG, DEMO_SHEET, PRESETS
 from lamprey.pipeline.config import Training
 from lamprey.pipeline.names import folder_name
-from lamprey.pipeline.plan import Plan, make_plan
+from lamprey.pipeline.plan import Plan
+from lamprey.pipeline.planning import make_plan
 from lamprey.pipeline.sources import refuse_braces
+from lamprey.settings.flags import leaves
 from lamprey.settings.training import DEFAULT_ARMS, Arm
 from lamprey.simulate.design import sheet_text
 
@@ -149,6 +150,11 @@ def test_the_same_files_under_two_labels_are_refused(plan_of, tmp_path):
         make_plan([tmp_path / "config.yaml"])
 
 
+def test_the_sample_as_a_confound_needs_samples_of_several_classes(plan_of):
+    with pytest.raises(LampreyError, match="confound: sample needs samples that hold several"):
+        plan_of("train: {confound: sample}")
+
+
 def test_a_pin_that_the_split_cannot_keep_is_refused(plan_of, tmp_path):
     plan_of("split: {folds: 5}")
     sheet = "sample,label,pod5,bam,split\na,wt,a.pod5,a.bam,test\nb,mut,b.pod5,b.bam,\n"
@@ -200,7 +206,7 @@ def test_the_config_offers_every_setting_of_an_arm():
 )
 def test_a_preset_needs_only_a_sample_sheet(plan_of, preset, labels, classes):
     plan = plan_of(labels=labels, base=f"samples: samples.tsv\npreset: {preset}")
-    assert [list(own) for own in plan.comparisons.values()] == [classes]
+    assert [list(classes) for classes in plan.comparisons.values()] == [classes]
     assert len(PRESETS) == 4
 
 
@@ -243,8 +249,11 @@ def test_no_name_leaves_its_folder_or_means_anything_to_a_shell(name):
 
 
 def test_the_demo_sheet_names_what_simulate_writes():
-    assert DEMO_SHEET.read_text() == sheet_text("../demo/")
-    assert make_plan([DEMO_CONFIG]).predicted == ("mixed",)
+    plan = make_plan([DEMO_CONFIG])
+    assert DEMO_SHEET.read_text() == sheet_text(plan.config.simulate, "../demo/")
+    assert [s.name for s in plan.called] == ["mixed", "fed_1", "fed_2", "starved_1", "starved_2"]
+    assert plan.conditions == ("fed", "starved")
+    assert [str(nesting) for nesting in plan.nestings] == ["amino_acid=charging:charged"]
 
 
 def test_the_reference_page_is_current():

@@ -12,9 +12,9 @@ from support.workflow import ROOT, SITES, run, snakemake, write_project
 
 from lamprey.cli import load_command
 from lamprey.errors import LampreyError
-from lamprey.flags import command_parser, parse
 from lamprey.pipeline.bundle import PRESETS
-from lamprey.pipeline.plan import make_plan
+from lamprey.pipeline.planning import make_plan
+from lamprey.settings.flags import command_parser, parse
 
 ROWS = [(name, name, f"{name}.pod5", f"{name}.bam") for name in ("wt", "mut")]
 
@@ -28,7 +28,8 @@ def demo(tmp_path_factory):
 
 def test_a_dry_run_of_the_demo_shows_every_job_and_writes_no_result(demo):
     folder, outcome = demo
-    assert outcome.rules["check"] == 7 and outcome.rules["gather"] == 1
+    assert outcome.rules["check"] == 11 and outcome.rules["gather"] == 5
+    assert outcome.rules["quantify"] == 1
     assert outcome.rules["train"] == outcome.rules["control_train"] > 2
     for job, fields in outcome.jobs.items():
         assert "reason" in fields and "TBD" not in fields["resources"]
@@ -60,11 +61,12 @@ def test_with_no_site_settings_slurm_trains_on_the_cpu_of_the_default_partition(
 def test_only_a_network_asks_for_a_gpu(tmp_path):
     cluster = {"account": "lab", "partition": "short", "gpu_partition": "fast", "gpus": 2}
     config = write_project(tmp_path, ROWS, sites=SITES, cluster=cluster, arms=["trees", "cnn"])
-    outcome = snakemake(config, "-n", "--profile", "slurm")
+    outcome = snakemake(config, "-n", "--profile", "slurm", "--cores", 16)
     assert "warning: mut.pod5, mut.bam, wt.pod5, wt.bam: not found" in outcome.text
     network = "train comparison=all, arm=cnn"
     wanted = {"gpu": "2", "device": "cuda", "ranks": "2", "slurm_partition": "fast"}
     assert wanted.items() <= outcome.resources(network).items()
+    assert (outcome.jobs[network]["threads"], outcome.resources(network)["mem_mb"]) == ("8", "6000")
     assert [job for job in outcome.jobs if "gpu" in outcome.resources(job)] == [network]
     for job in ("train comparison=all, arm=trees", "merge"):
         wanted = {"slurm_partition": "short", "slurm_account": "lab"}
@@ -96,6 +98,7 @@ def test_a_bad_config_stops_with_one_line(tmp_path):
     assert "Traceback" not in text
 
 
+@pytest.mark.slow
 def test_a_real_run_stops_at_once_for_a_missing_file(tmp_path):
     outcome = snakemake(write_project(tmp_path, ROWS, sites=SITES), "--cores=1", succeeds=False)
     assert "error: mut.pod5, mut.bam, wt.pod5, wt.bam: not found" in outcome.text
@@ -142,6 +145,7 @@ def test_the_ilp_solver_solves():
     assert [job.value() for job in runs] == [0, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_new_project_holds_the_demo_and_runs_in_place(tmp_path, demo):
     lamprey("init", tmp_path)
     outcome = run(["snakemake", "-n", "--profile", "slurm"], cwd=tmp_path)
@@ -162,6 +166,7 @@ def test_a_project_from_a_preset_spells_it_out(tmp_path, preset):
     assert written.config.model_copy(update={"preset": preset}) == short.config
 
 
+@pytest.mark.slow
 def test_lamprey_run_works_from_anywhere_on_a_config_that_snakemake_cannot_read(tmp_path):
     config = write_project(tmp_path / "my project", ROWS, sites=SITES)
     config.write_text(config.read_text(), encoding="utf-16")

@@ -8,13 +8,13 @@ import pytest
 from support.workflow import ROOT
 
 from lamprey.cli import load_command
-from lamprey.flags import command_parser, parse
 from lamprey.pipeline import resources
 from lamprey.pipeline.closing import Failure, failure_message
 from lamprey.pipeline.config import Cluster
 from lamprey.pipeline.jobs import Jobs
-from lamprey.pipeline.plan import make_plan
+from lamprey.pipeline.planning import make_plan
 from lamprey.pipeline.sources import digest
+from lamprey.settings.flags import command_parser, parse
 from lamprey.settings.training import Arm, NetworkSettings
 
 CONFIG = """
@@ -189,3 +189,10 @@ def test_the_closing_message_finds_the_cause_in_the_log(tmp_path, text, cause):
     message = failure_message([Failure("prepare", ("wt", "1of1"), log)])
     assert message.startswith("Rule prepare failed for wt, 1of1.") and str(log) in message
     assert re.search(f"cause: .*{cause}", message)
+
+
+@pytest.mark.parametrize(
+    ("corpus_gb", "gpus", "threads"), [(0.001, 0, 1), (0, 0, 4), (1, 0, 4), (0.001, 2, 8)]
+)
+def test_a_network_takes_the_threads_that_it_can_use(corpus_gb, gpus, threads):
+    assert resources.training_threads(corpus_gb, 4, gpus) == threads

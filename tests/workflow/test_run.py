@@ -16,6 +16,7 @@ from support.simulated import experiment
 from support.workflow import SITES, Outcome, run, snakemake, write_project
 
 from lamprey.corpus.store import TensorCorpus
+from lamprey.model.runtime import read_contract
 from lamprey.pipeline.record import RunRecord
 
 pytestmark = pytest.mark.slow
@@ -46,13 +47,15 @@ STAGES = [
     "calibrate",
     "evaluate",
     "export",
+    "verdict",
     "predict",
     "gather",
+    "quantify",
     "report",
 ]
 MODEL_RULES = {"train", "select", "calibrate", "evaluate"}
 FROM_TRAIN = {*MODEL_RULES, *(f"control_{rule}" for rule in MODEL_RULES)}
-FROM_TRAIN |= {"export", "predict", "gather", "report"}
+FROM_TRAIN |= {"export", "verdict", "predict", "gather", "quantify", "report"}
 
 KILLER = """
 import os, signal, sys
@@ -142,6 +145,14 @@ def test_the_planted_effect_is_found_at_the_site_alone(project):
     closing = project.rounds[-1].text
     said = re.search(r"is it charged\?: test AUROC (\S+), (\S+) at the control", closing).groups()
     assert list(map(float, said)) == pytest.approx([site["auroc"], control["auroc"]], abs=0.001)
+    model = read_contract(project.results / "models" / COMPARISON / "model.onnx")
+    assert model.verdict.control_auroc == control["auroc"]
+    assert f"evidence: {model.verdict.in_brief()}\n" in closing
+    with pysam.AlignmentFile(project.results / "predictions/mixed/calls.bam") as bam:
+        assert f"sha256={model.exported_sha256}" in str(bam.header)
+    assert "warning: " not in "".join(
+        log.read_text() for log in project.results.glob("logs/control_[ce]*/*.log")
+    )
     assert closing.endswith(f"Report:      {project.results}/report.html\n")
 
 
@@ -191,7 +202,12 @@ def test_another_working_directory_is_refused_not_trusted(project, tmp_path):
     ("words", "rules"),
     [
         (["--config", "arms={trees: {trees: 41}}"], FROM_TRAIN),
-        (["--config", "train={epochs: 2}", "predict={threshold: 0.9}"], {"gather", "report"}),
+        (
+            ["--config", "train={epochs: 2}", "predict={threshold: 0.9}"],
+            {"gather", "quantify", "report"},
+        ),
+        (["--config", "control_sites=auto"], {"control", "verdict", "report"}),
+        (["--config", "control_sites="], {"verdict", "report"}),
         (["-R", "calibrate", "--until", "evaluate"], {"calibrate", "evaluate"}),
     ],
 )
@@ -210,35 +226,32 @@ def test_a_new_arm_or_comparison_trains_only_that(project):
     }
 
 
-@pytest.mark.parametrize(
-    ("label", "own", "shared"),
-    [
-        (
-            "NA",
-            {"check", "bam_filter", "prepare", "control_prepare"},
-            {"merge", "control_merge"} | FROM_TRAIN,
-        ),
-        ("", {"check", "predict", "gather"}, {"report"}),
-    ],
-)
-def test_a_new_sample_leaves_the_learned_levels_and_the_others_alone(project, label, own, shared):
-    line = f"new\t{label}\t{project.reads}/gly_1\t{project.reads}/gly_1.bam\n"
+def test_a_new_unlabelled_sample_leaves_the_learned_levels_and_the_others_alone(project):
+    line = f"new\t\t{project.reads}/gly_1\t{project.reads}/gly_1.bam\n"
     with appended(project.config.parent / "samples.tsv", line):
         jobs = project.would_run().jobs
-    assert {job.split()[0] for job in jobs if "sample=new" in job} == own
-    assert {job.split()[0] for job in jobs if "sample=new" not in job} == shared
+    assert {job.split()[0] for job in jobs if "sample=new" in job} == {"check", "predict", "gather"}
+    assert {job.split()[0] for job in jobs if "sample=new" not in job} == {"quantify", "report"}
+
+
+def test_a_new_labelled_sample_leads_to_a_new_table(project):
+    line = f"new\tNA\t{project.reads}/gly_1\t{project.reads}/gly_1.bam\n"
+    with appended(project.config.parent / "samples.tsv", line):
+        rules = project.would_run().rules
+    # The filtered POD5s were temporary, so each prepare needs its own again.
+    assert [rules[name] for name in ("check", "bam_filter", "levels", "prepare")] == [1, 4, 1, 4]
 
 
 def test_a_new_sample_hides_no_other_change(project):
-    line = f"new\tNA\t{project.reads}/gly_1\t{project.reads}/gly_1.bam\n"
+    line = f"new\t\t{project.reads}/gly_1\t{project.reads}/gly_1.bam\n"
     with appended(project.config.parent / "samples.tsv", line):
         rules = project.would_run("--config", "chunks={window: [90, 90]}").rules
-    assert (rules["check"], rules["levels"], rules["prepare"]) == (1, 0, 4)
+    assert (rules["check"], rules["levels"], rules["prepare"]) == (1, 0, 3)
 
 
 def test_a_new_site_cuts_the_chunks_again(project):
     rules = project.would_run("--config", "sites={motif: CCAGGC, offset: 1}").rules
-    assert (rules["levels"], rules["prepare"], rules["export"]) == (0, 3, 1)
+    assert (rules["levels"], rules["prepare"], rules["export"]) == (1, 3, 1)
 
 
 def test_older_results_are_not_trusted_once_a_failure_has_deleted_their_source(project):
@@ -275,7 +288,7 @@ def test_an_existing_model_calls_alone_and_a_bad_sample_stops_only_itself(projec
     (tmp_path / "bad.bam").write_bytes(whole[: len(whole) // 2])
     rows = [
         ("bad", "", project.reads / "gly_1", "bad.bam"),
-        ("seen", "NA", project.reads / "ala_1", project.reads / "ala_1.bam"),
+        ("seen", "", project.reads / "ala_1", project.reads / "ala_1.bam"),
     ]
     config = write_project(
         tmp_path,
@@ -290,5 +303,5 @@ def test_an_existing_model_calls_alone_and_a_bad_sample_stops_only_itself(projec
 
     (tmp_path / "bad.bam").write_bytes(whole)
     mended = snakemake(config, "--cores=2")
-    assert mended.rules == {"check": 1, "predict": 1, "gather": 1, "report": 1}
+    assert mended.rules == {"check": 1, "predict": 1, "gather": 1, "quantify": 1, "report": 1}
     assert "seen" in (tmp_path / "results" / "report.html").read_text()

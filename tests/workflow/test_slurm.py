@@ -19,7 +19,7 @@ pytestmark = [
 
 ON_SLURM = ("--profile", "slurm", "--slurm-init-seconds-before-status-checks=8")
 ON_SLURM += ("--seconds-between-status-checks=8",)
-NETWORK = {"model": "feature_net", "epochs": 30, "patience": 30}
+NETWORK = {"model": "feature_net", "epochs": 100, "patience": 100}
 TRAIN = "rule_train_wildcards_all_net"
 
 
@@ -36,6 +36,7 @@ def config(tmp_path_factory):
         for name in ("uncharged_1", "ala_1")
     ]
     settings = {"levels": "none", "filter": False, "arms": {"net": NETWORK}, "threads": 1}
+    settings |= {"control_sites": {}, "split": {"cross_validate": "never"}}
     return write_project(tmp_path_factory.mktemp("slurm"), rows, sites=SITES, **settings)
 
 
@@ -49,7 +50,7 @@ def cancelled_run(slurm, config):
         while not checkpoint.exists() and not running.done():
             time.sleep(0.02)
         if not running.done():
-            config.write_text(submitted.replace("epochs: 30", "epochs: 3"))
+            config.write_text(submitted.replace("epochs: 100", "epochs: 3"))
             slurm.call("scancel", slurm.jobs()[-1]["id"])
         outcome = running.result()
     config.write_text(submitted)
@@ -75,7 +76,7 @@ def test_a_retry_asks_for_twice_the_memory_and_the_same_threads(cancelled_run):
 def test_the_cancelled_job_resumes_to_the_weights_of_an_unbroken_one(cancelled_run, config):
     arm = config.parent / "results/models/all/arms/net"
     history = json.loads((arm / "history.json").read_text())
-    assert (history["resumed"], history["device"], len(history["epochs"])) == (True, "cpu", 30)
+    assert (history["resumed"], history["device"], len(history["epochs"])) == (True, "cpu", 100)
     line = next(line for line in cancelled_run[0].commands if line.startswith("lamprey train"))
     words = shlex.split(re.sub(r"--checkpoint .*", "--out unbroken/net", line))
     run(words, cwd=config.parent)

@@ -11,7 +11,9 @@ from support.workflow import ROOT, SCRIPTS
 
 @pytest.mark.slow
 def test_the_tutorial_ends_in_calls(tmp_path):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    # Its scan takes two more runs of the workflow. test_scan_run.py has the like.
+    text = (ROOT / "docs/tutorial.md").read_text().partition("If you do not know the site")[0]
+    blocks = re.findall(r"```sh\n(.*?)```", text, re.S)
     done = subprocess.run(
         ["bash", "-e", "-o", "pipefail", "-c", "".join(blocks)],
         cwd=tmp_path,
@@ -20,8 +22,8 @@ def test_the_tutorial_ends_in_calls(tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr[-3000:]
-    assert "charging: test AUROC" in done.stderr
-    assert "reference\tcoverage\tfraction\tfraction_low\tfraction_high" in done.stdout
+    assert re.search(r"charging: test AUROC \S+, 0\.[456]\d+ at the control sites", done.stderr)
+    assert "reference\tcoverage\testimate\testimate_low\testimate_high" in done.stdout
 
     found = {name: float(n) for name, n in re.findall(r"^(tRNA\S+)\t\d+\t(\S+)", done.stdout, re.M)}
     truth = pd.read_csv(tmp_path / "reads/true_charging.tsv", sep="\t", index_col="reference")

@@ -3,25 +3,44 @@
 # A rule's params hold only what changes its result, so an edit to the config reruns no more than it
 # must. `version` is raised when a change to the code alters that stage's results.
 #
-# Never mark another job's output `ancient`. When that job reruns, Snakemake stops looking at
-# everything after it, and misses their changed settings.
+# When a job reruns, Snakemake stops looking at everything that follows it through `ancient`. So mark
+# another job's output `ancient` only where all later jobs also take it as a plain input.
 
 import re
 from functools import cache
 from pathlib import Path
 
 from lamprey.pipeline import resources as costs
+from lamprey.pipeline.dorado import dorado_plan
 from lamprey.pipeline.jobs import Jobs
 from lamprey.pipeline.layout import Layout
-from lamprey.pipeline.sources import digest, input_files, missing_files, pod5_files, simulated_files
+from lamprey.pipeline.sources import (
+    bam_files,
+    digest,
+    input_files,
+    missing_files,
+    pod5_files,
+    simulated_files,
+)
 
 out = Layout(plan.config.outdir)
 jobs = Jobs(plan)
+# Where models are trained, each with its jobs: at the sites and, on the same split, at the control
+# sites and for Dorado.
+places = {out: jobs}
+if plan.has_control:
+    places[out.control] = jobs
+if plan.config.dorado:
+    places[out.dorado] = Jobs(dorado_plan(plan))
+dorado_results = [out.dorado.model, out.dorado_folder] if plan.config.dorado else []
+exporting_places = [place for place in places if not place.is_control]
 cluster = plan.config.cluster
 prediction_files = [path for paths in jobs.prediction_outputs().values() for path in paths]
+scan_results = expand(jobs.scan_outputs(), comparison=jobs.scans)
 
 missing = set(missing_files(plan))
 pod5_inputs = {path for sample in plan.samples for path in sample.pod5}
+read_inputs = pod5_inputs | {path for s in plan.samples for path in (*s.bam, *s.moves_bam)}
 users_files = set(input_files(plan)) - set(simulated_files(plan))
 cached_digest = cache(digest)
 
@@ -33,35 +52,46 @@ def one_of(names):
 wildcard_constraints:
     sample=one_of(jobs.samples),
     shard=r"\d+of\d+",
-    comparison=one_of(jobs.comparisons),
-    arm=one_of(jobs.arms),
+    comparison=one_of(jobs.comparisons | jobs.scans),
+    arm=one_of(arm for its_jobs in places.values() for arm in its_jobs.arms),
 
 
 def for_comparisons(pattern):
     return expand(pattern, comparison=jobs.comparisons, allow_missing=True)
 
 
-def for_arms(pattern):
-    return expand(pattern, arm=jobs.arms, allow_missing=True)
+def arm_folders(place):
+    return expand(place.arm, arm=places[place].arms, allow_missing=True)
 
 
 def for_predicted(patterns):
     return expand(patterns, sample=jobs.predicted)
 
 
+settled_calls = {}
+
+
+def settled(call, wildcards):
+    """Works a job's call out once. Its inputs, its flags and its watched files each ask for it."""
+    key = call, *wildcards.items()
+    if key not in settled_calls:
+        settled_calls[key] = call(wildcards)
+    return settled_calls[key]
+
+
 def flags(call):
-    return lambda wildcards: call(wildcards).flags
+    return lambda wildcards: settled(call, wildcards).flags
 
 
 def named_files(call):
     """The files in a job's flags. A dry run goes on without those that are not there yet."""
 
     def declared(path):
-        # A folder's time changes with any file in it; `watched` follows its POD5s instead.
-        return ancient(str(path)) if path in pod5_inputs and path.is_dir() else str(path)
+        # A folder's time changes with any file in it; `watched` follows its reads instead.
+        return ancient(str(path)) if path in read_inputs and path.is_dir() else str(path)
 
     return lambda wildcards: [
-        declared(path) for path in call(wildcards).files if path not in missing
+        declared(path) for path in settled(call, wildcards).files if path not in missing
     ]
 
 
@@ -69,7 +99,7 @@ def watched(call):
     """The state of the user's files that a job reads, directly or through a shard or a filter."""
 
     def digests(wildcards):
-        paths = set(call(wildcards).files)
+        paths = set(settled(call, wildcards).files)
         if sample := jobs.samples.get(wildcards.get("sample")):
             paths.update(sample.pod5, sample.bam, sample.moves_bam)
         return [cached_digest(path, path in pod5_inputs) for path in sorted(paths & users_files)]
@@ -85,7 +115,7 @@ def sample_ready(wildcards):
 @cache
 def sample_gb(name):
     sample = jobs.samples[name]
-    return costs.gigabytes([*pod5_files(sample.pod5), *sample.bam, *sample.moves_bam])
+    return costs.gigabytes([*pod5_files(sample.pod5), *bam_files(sample.bam + sample.moves_bam)])
 
 
 def whole_gb(wildcards, input):
@@ -101,15 +131,15 @@ def input_gb(wildcards, input):
 
 
 def request(stage, size=input_gb, work=None):
-    """Memory by `size`, run time by `work` or else by `size`, and the site settings.
+    """Memory by `size`, run time by `work` or else by `size`, and the cluster settings.
 
-    `stage` is a key of the costs, or a function for one. A shard does a share of the work, but it
+    `stage` is a key of the costs, or a function for a cost. A shard does a share of the work, but it
     holds the index of the whole sample.
     """
 
     def sized(amount, size):
         def resource(wildcards, input, attempt):
-            cost = costs.COSTS[stage(wildcards) if callable(stage) else stage]
+            cost = stage(wildcards) if callable(stage) else costs.COSTS[stage]
             return amount(cost, size(wildcards, input), attempt, cluster)
 
         return resource

@@ -1,30 +1,25 @@
 # From the corpus to one calibrated model for each comparison.
 
 
-def arm_kind(wildcards):
-    return "network" if jobs.arms[wildcards.arm].info.network else "features"
-
-
-def arm_gpus(wildcards):
-    return costs.gpu_count(jobs.arms[wildcards.arm], cluster)
-
-
-def arm_hardware(wildcards):
+def arm_hardware(arm):
     # A dry run hides the executor, but a cluster's profile also limits the number of jobs.
     would_submit = workflow.dryrun and workflow.resource_settings.nodes is not None
     on_cluster = workflow.remote_exec or workflow.non_local_exec or would_submit
-    return costs.hardware(jobs.arms[wildcards.arm], cluster, on_cluster)
+    return costs.hardware(arm, cluster, on_cluster)
 
 
-def on_gpu(value, otherwise=None):
-    return lambda wildcards: value if arm_gpus(wildcards) else otherwise
-
-
-def training_request():
+def training_request(arms):
     """The device is a resource, not a param, so that a move to other hardware reruns nothing."""
-    wanted = request(arm_kind)
-    wanted["device"] = lambda wildcards: arm_hardware(wildcards).device
-    wanted["ranks"] = lambda wildcards: arm_hardware(wildcards).ranks
+
+    def by_arm(value):
+        return lambda wildcards: value(arms[wildcards.arm])
+
+    def on_gpu(value, otherwise=None):
+        return by_arm(lambda arm: value if costs.gpu_count(arm, cluster) else otherwise)
+
+    wanted = request(by_arm(lambda arm: costs.training_cost(arm, cluster)))
+    wanted["device"] = by_arm(lambda arm: arm_hardware(arm).device)
+    wanted["ranks"] = by_arm(lambda arm: arm_hardware(arm).ranks)
     if cluster.gpus:
         # One task on one node: `lamprey train` starts a process for each GPU itself.
         wanted |= {"gpu": on_gpu(cluster.gpus), "tasks": on_gpu(0), "nodes": on_gpu(1)}
@@ -35,111 +30,144 @@ def training_request():
     return wanted
 
 
-rule train:
-    input:
-        named_files(jobs.train),
-        corpus=out.corpus,
-    output:
-        directory(out.arm),
-    log:
-        out.log("train/{comparison}/{arm}"),
-    benchmark:
-        out.benchmark("train/{comparison}/{arm}")
-    threads: plan.config.threads
-    resources:
-        **training_request(),
-    params:
-        flags=flags(jobs.train),
-        files=watched(jobs.train),
-        checkpoint=out.checkpoint,
-        version=1,
-    shell:
-        "lamprey train {input.corpus:q} {params.flags:q} --threads {threads}"
-        " --device {resources.device} --ranks {resources.ranks}"
-        " --checkpoint {params.checkpoint:q} --out {output:q} &> {log:q}"
+def corpus_threads(input, gpus=0):
+    return costs.training_threads(input_gb(None, [input.corpus]), plan.config.threads, gpus)
 
 
-rule select:
-    input:
-        arms=for_arms(out.arm),
-        corpus=out.corpus,
-    output:
-        out.selection,
-    log:
-        out.log("select/{comparison}"),
-    benchmark:
-        out.benchmark("select/{comparison}")
-    localrule: True
-    params:
-        like=[],
-        version=1,
-    shell:
-        "lamprey select {input.arms:q} --corpus {input.corpus:q} {params.like:q}"
-        " --out {output:q} &> {log:q}"
+def training_threads(arms):
+    return lambda wildcards, input: corpus_threads(
+        input, costs.gpu_count(arms[wildcards.arm], cluster)
+    )
 
 
-rule calibrate:
-    input:
-        selection=out.selection,
-        corpus=out.corpus,
-    output:
-        out.calibration,
-    log:
-        out.log("calibrate/{comparison}"),
-    benchmark:
-        out.benchmark("calibrate/{comparison}")
-    localrule: True
-    params:
-        flags=flags(jobs.calibrate),
-        version=1,
-    shell:
-        "lamprey calibrate --selection {input.selection:q} --corpus {input.corpus:q}"
-        " {params.flags:q} --out {output:q} &> {log:q}"
+def metrics_caption(place):
+    if place.is_control:
+        return {"caption": "../report/control.rst", "category": "Controls"}
+    return {
+        "caption": "../report/metrics.rst",
+        "category": "Dorado" if place.is_dorado else "Models",
+    }
 
 
-rule evaluate:
-    input:
-        selection=out.selection,
-        calibration=out.calibration,
-        corpus=out.corpus,
-    output:
-        metrics=report(out.metrics, caption="../report/metrics.rst", category="Models"),
-        scores=out.scores,
-    log:
-        out.log("evaluate/{comparison}"),
-    benchmark:
-        out.benchmark("evaluate/{comparison}")
-    threads: plan.config.threads
-    resources:
-        **request("evaluate"),
-    params:
-        flags=flags(jobs.evaluate),
-        version=1,
-    shell:
-        "lamprey evaluate --selection {input.selection:q} --calibration {input.calibration:q}"
-        " --corpus {input.corpus:q} {params.flags:q} --threads {threads}"
-        " --out {output.metrics:q} --out-scores {output.scores:q} &> {log:q}"
+for place, its_jobs in places.items():
+
+    rule:
+        name:
+            place.rule("train")
+        input:
+            named_files(its_jobs.train),
+            corpus=place.corpus,
+        output:
+            directory(place.arm),
+        log:
+            place.log("train/{comparison}/{arm}"),
+        benchmark:
+            place.benchmark("train/{comparison}/{arm}")
+        threads: training_threads(its_jobs.arms)
+        resources:
+            **training_request(its_jobs.arms),
+        params:
+            flags=flags(jobs.control_train if place.is_control else its_jobs.train),
+            files=watched(its_jobs.train),
+            checkpoint=place.checkpoint,
+            version=1,
+        shell:
+            "lamprey train {input.corpus:q} {params.flags:q} --threads {threads}"
+            " --device {resources.device} --ranks {resources.ranks}"
+            " --checkpoint {params.checkpoint:q} --out {output:q} &> {log:q}"
+
+    rule:
+        name:
+            place.rule("select")
+        input:
+            arms=arm_folders(place),
+            corpus=place.corpus,
+            like=out.selection if place.is_control else [],
+        output:
+            place.selection,
+        log:
+            place.log("select/{comparison}"),
+        benchmark:
+            place.benchmark("select/{comparison}")
+        localrule: True
+        params:
+            like=["--like", out.selection] if place.is_control else [],
+            version=1,
+        shell:
+            "lamprey select {input.arms:q} --corpus {input.corpus:q} {params.like:q}"
+            " --out {output:q} &> {log:q}"
+
+    rule:
+        name:
+            place.rule("calibrate")
+        input:
+            selection=place.selection,
+            corpus=place.corpus,
+        output:
+            place.calibration,
+        log:
+            place.log("calibrate/{comparison}"),
+        benchmark:
+            place.benchmark("calibrate/{comparison}")
+        localrule: True
+        params:
+            flags=flags(jobs.calibrate),
+            version=2,
+        shell:
+            "lamprey calibrate --selection {input.selection:q} --corpus {input.corpus:q}"
+            " {params.flags:q} --out {output:q} &> {log:q}"
+
+    rule:
+        name:
+            place.rule("evaluate")
+        input:
+            selection=place.selection,
+            calibration=place.calibration,
+            corpus=place.corpus,
+        output:
+            metrics=report(place.metrics, **metrics_caption(place)),
+            scores=place.scores,
+        log:
+            place.log("evaluate/{comparison}"),
+        benchmark:
+            place.benchmark("evaluate/{comparison}")
+        threads: plan.config.threads
+        resources:
+            **request("evaluate"),
+        params:
+            flags=flags(jobs.evaluate),
+            version=1,
+        shell:
+            "lamprey evaluate --selection {input.selection:q} --calibration {input.calibration:q}"
+            " --corpus {input.corpus:q} {params.flags:q} --threads {threads}"
+            " --out {output.metrics:q} --out-scores {output.scores:q} &> {log:q}"
 
 
-rule export:
-    input:
-        selection=out.selection,
-        calibration=out.calibration,
-        metrics=out.metrics,
-        corpus=out.corpus,
-    output:
-        model=out.model,
-        contract=out.contract,
-    log:
-        out.log("export/{comparison}"),
-    benchmark:
-        out.benchmark("export/{comparison}")
-    resources:
-        **request("export"),
-    params:
-        flags=flags(jobs.export),
-        version=1,
-    shell:
-        "lamprey export --selection {input.selection:q} --calibration {input.calibration:q}"
-        " --metrics {input.metrics:q} --corpus {input.corpus:q} {params.flags:q}"
-        " --out {output.model:q} &> {log:q}"
+for place in exporting_places:
+
+    rule:
+        name:
+            place.rule("export")
+        input:
+            selection=place.selection,
+            calibration=place.calibration,
+            metrics=place.metrics,
+            corpus=place.corpus,
+        output:
+            model=place.exported,
+            contract=place.exported_contract,
+            folder=directory(out.dorado_folder) if place.is_dorado else [],
+        log:
+            place.log("export/{comparison}"),
+        benchmark:
+            place.benchmark("export/{comparison}")
+        resources:
+            **request("export"),
+        params:
+            flags=flags(jobs.export),
+            folder=["--out-dorado"] if place.is_dorado else [],
+            version=1,
+        shell:
+            "lamprey export --selection {input.selection:q} --calibration {input.calibration:q}"
+            " --metrics {input.metrics:q} --corpus {input.corpus:q} {params.flags:q}"
+            " --out {output.model:q} {params.folder:q} {output.folder:q} &> {log:q}"

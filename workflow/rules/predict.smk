@@ -28,7 +28,9 @@ rule predict:
 
 
 def gathered_gb(wildcards, input):
-    return costs.gigabytes([*map(Path, input.calls), *jobs.samples[wildcards.sample].bam])
+    return costs.gigabytes(
+        [*map(Path, input.calls), *bam_files(jobs.samples[wildcards.sample].bam)]
+    )
 
 
 def with_caption(path):
@@ -53,6 +55,6 @@ rule gather:
     params:
         flags=flags(jobs.gather),
         files=watched(jobs.gather),
-        version=1,
+        version=2,
     shell:
         "lamprey gather {input.calls:q} {params.flags:q} --threads {threads} &> {log:q}"

@@ -1,4 +1,4 @@
-# A sample's files: simulated for the demo, checked, and dealt to shards.
+# A sample's files: simulated for the demo, divided by barcode, checked, and dealt to shards.
 
 if plan.config.simulate:
 
@@ -16,6 +16,42 @@ if plan.config.simulate:
             version=1,
         shell:
             "lamprey simulate {params.flags:q} --out {params.folder:q} &> {log:q}"
+
+
+def pool_gb(wildcards, input):
+    pool = jobs.pools[wildcards.pool]
+    return costs.gigabytes(bam_files(pool.bam + pool.moves_bam))
+
+
+def pool_and_table_gb(wildcards, input):
+    """A table of barcodes is held in memory, where a GB of it takes as much as 500 of BAM."""
+    table = jobs.pools[wildcards.pool].barcode_table
+    return pool_gb(wildcards, input) + 500 * costs.gigabytes([table] if table else [])
+
+
+if jobs.pools:
+
+    # It writes every barcode of the run, so that a further sample of that run redoes nothing.
+    rule demux:
+        input:
+            named_files(jobs.demux),
+        output:
+            directory(jobs.demuxed),
+        log:
+            out.log("demux/{pool}"),
+        benchmark:
+            out.benchmark("demux/{pool}")
+        wildcard_constraints:
+            pool=one_of(jobs.pools),
+        threads: plan.config.threads
+        resources:
+            **request("shard", pool_and_table_gb, pool_gb),
+        params:
+            flags=flags(jobs.demux),
+            files=watched(jobs.demux),
+            version=1,
+        shell:
+            "lamprey demux {params.flags:q} --threads {threads} --out {output:q} &> {log:q}"
 
 
 # It runs on the submitting machine, so that a mistake does not wait in a queue.
@@ -40,7 +76,7 @@ rule check:
 rule shard:
     input:
         named_files(jobs.shard),
-        out.check,
+        ancient(out.check),
     output:
         directory(out.shards),
     log:

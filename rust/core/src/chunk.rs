@@ -1,26 +1,22 @@
 //! Cuts a planned read's chunks out of its signal.
 
-use std::ops::Range;
+use std::{cell::OnceCell, ops::Range};
 
 use half::{f16, slice::HalfFloatSliceExt};
 
 use crate::{
     bases::UNKNOWN,
     fate::Fate,
-    features::{Base, DWELL_FLANK, MappedRead},
-    plan::{Plan, Site},
+    features::{Base, DWELL_FLANK},
+    mapping::{MappedRead, Mapping},
+    plan::Plan,
     pod5::index::Read,
-    signal::{
-        levels::or_zero,
-        normalise::{self, Scaling},
-        refine::{Refiner, Stretch},
-    },
+    profile::Profile,
+    signal::{levels::or_zero, refine::Refiner},
     simd::widest,
-    spec::{CONTEXT, ChunkSpec, Justify, KMER_FLANK, Molecule, Normalisation},
+    spec::{CONTEXT, ChunkSpec, Justify, KMER_FLANK},
 };
 
-/// Bases refined beyond those that a chunk uses, so that the fixed ends hardly reach it.
-const REFINE_MARGIN: usize = 10;
 const LARGEST_HALF: f32 = f16::MAX.to_f32_const();
 
 /// The tensors of some chunks, one after another.
@@ -38,22 +34,6 @@ pub struct Tensors {
     pub map_bases: Vec<u32>,
     /// The focus base's index in the map, and the focus sample's in the window.
     pub focus: Vec<u32>,
-}
-
-/// A read's bases and their mean levels, by which the pairing of signal and sequence is judged.
-pub struct Profile {
-    pub bases: Vec<u8>,
-    pub levels: Vec<f32>,
-}
-
-impl Profile {
-    fn of(read: &MappedRead, most: usize) -> Self {
-        let all = read.track.bases.len();
-        let spare = all.saturating_sub(most);
-        let middle = spare / 2..all - spare.div_ceil(2);
-        let levels = middle.clone().map(|base| Base::new(read, base).level()).collect();
-        Self { bases: read.track.bases[middle].to_vec(), levels }
-    }
 }
 
 pub struct Cutter {
@@ -81,24 +61,6 @@ impl Cutter {
         Tensors { signal, features, ..Tensors::default() }
     }
 
-    /// `signal`, which is in time order, as `cut` takes it. `spare` is memory to use if need be.
-    pub fn orient<'a>(&self, signal: &'a [i16], spare: &'a mut Vec<i16>) -> &'a [i16] {
-        let clips = self.spec.normalisation == Normalisation::Quantile;
-        spare.clear();
-        match self.spec.molecule {
-            Molecule::Dna if !clips => return signal,
-            Molecule::Dna => spare.extend(signal),
-            Molecule::Rna => widest(
-                #[inline(always)]
-                || spare.extend(signal.iter().rev()),
-            ),
-        }
-        if clips {
-            normalise::clip_outliers(spare);
-        }
-        spare
-    }
-
     /// Appends the read's chunks to `out`; nothing if it fails. `signal` comes from `orient`.
     /// Returns a profile of up to `profile_bases` bases from the read's middle.
     pub fn cut(
@@ -109,70 +71,31 @@ impl Cutter {
         profile_bases: usize,
         out: &mut Tensors,
     ) -> Result<Option<Profile>, Fate> {
-        let (spec, track) = (&self.spec, &plan.track);
-        let bounds = track.bounds();
-        let expected = spec.levels.as_ref().map_or(Vec::new(), |t| t.expected(&track.bases));
-        let needs_fit = spec.refine || spec.normalisation == Normalisation::Levels;
-        let fit = needs_fit.then(|| normalise::fit_levels(signal, &bounds, &expected)).flatten();
-        let scaling = self.scaling(signal, source, fit).ok_or(Fate::Unscalable)?;
-        let read = MappedRead { track, signal, scaling, bounds: &bounds, expected: &expected };
-        if spec.refine {
-            self.push_refined(&read, &plan.sites, fit.ok_or(Fate::Unscalable)?, out)?;
+        let mapping = Mapping::new(&self.spec, &plan.track, source, signal)?;
+        let read = mapping.read();
+        if self.spec.needs_refinement() {
+            // Each site is refined by itself, so that a chunk does not depend on the other sites.
+            let mut refinement = mapping.refinement(&self.refiner)?;
+            for site in &plan.sites {
+                let refined = refinement.around(self.bases_to_refine(read.bounds, site.base));
+                let main = if self.spec.refine { &refined } else { &read };
+                self.push_chunk(main, &refined, site.base, out);
+            }
         } else {
-            plan.sites.iter().for_each(|site| self.push_chunk(&read, site.base, out));
+            plan.sites.iter().for_each(|site| self.push_chunk(&read, &read, site.base, out));
         }
         Ok((profile_bases > 0).then(|| Profile::of(&read, profile_bases)))
     }
 
-    fn scaling(&self, signal: &[i16], source: &Read, fit: Option<Scaling>) -> Option<Scaling> {
-        match self.spec.normalisation {
-            Normalisation::Levels => fit,
-            Normalisation::MedianMad | Normalisation::Quantile => normalise::median_mad(signal),
-            Normalisation::Zscore => normalise::zscore(signal),
-            Normalisation::Pa => {
-                let in_raw_units = |picoamps| f64::from(picoamps) / f64::from(source.scale);
-                let centre = in_raw_units(self.spec.pa_shift) - f64::from(source.offset);
-                Scaling::new(centre, in_raw_units(self.spec.pa_scale))
-            }
-        }
-    }
-
-    /// Refines around each site on its own, so that a chunk does not depend on the other sites.
-    fn push_refined(
-        &self,
-        read: &MappedRead,
-        sites: &[Site],
-        scaling: Scaling,
-        out: &mut Tensors,
-    ) -> Result<(), Fate> {
-        let has_room = |at: &Range<usize>| read.bounds[at.end] - read.bounds[at.start] >= at.len();
-        let all = read.track.bases.len();
-        if !has_room(&(0..all)) {
-            return Err(Fate::Unscalable);
-        }
-        let widen = |at: Range<usize>| {
-            at.start.saturating_sub(REFINE_MARGIN)..(at.end + REFINE_MARGIN).min(all)
-        };
-        let mut refined = read.bounds.to_vec();
-        for site in sites {
-            let mut bases = widen(self.bases_used(read.bounds, site.base));
-            while !has_room(&bases) {
-                bases = widen(bases);
-            }
-            let ends = bases.start..=bases.end;
-            let (expected, bounds) = (&read.expected[bases], &mut refined[ends.clone()]);
-            self.refiner.refine(Stretch { signal: read.signal, scaling, expected, bounds });
-            self.push_chunk(&MappedRead { bounds: &refined, ..*read }, site.base, out);
-            refined[ends.clone()].copy_from_slice(&read.bounds[ends]);
-        }
-        Ok(())
-    }
-
-    fn bases_used(&self, bounds: &[usize], base: usize) -> Range<usize> {
+    /// Those that get features and, where the window follows the refined map, those in it.
+    fn bases_to_refine(&self, bounds: &[usize], base: usize) -> Range<usize> {
         let (before, after) = self.spec.feature_bases;
+        let featured = base.saturating_sub(before + DWELL_FLANK)..base + after + DWELL_FLANK + 1;
+        if !self.spec.refine {
+            return featured;
+        }
         let in_window = self.window(bounds, base).bases;
-        let first = in_window.start.min(base.saturating_sub(before + DWELL_FLANK));
-        first..in_window.end.max(base + after + DWELL_FLANK + 1)
+        in_window.start.min(featured.start)..in_window.end.max(featured.end)
     }
 
     fn window(&self, bounds: &[usize], base: usize) -> Window {
@@ -193,7 +116,8 @@ impl Cutter {
         Window { start, length: self.spec.samples(), focus, bases: first..last }
     }
 
-    fn push_chunk(&self, read: &MappedRead, base: usize, out: &mut Tensors) {
+    /// `refined` serves the refined channels, and `read` all the rest.
+    fn push_chunk(&self, read: &MappedRead, refined: &MappedRead, base: usize, out: &mut Tensors) {
         let (window, width) = (self.window(read.bounds, base), self.spec.samples());
         let column = |sample: usize| {
             let offset = (sample as isize - window.start).clamp(0, window.length as isize) as usize;
@@ -202,6 +126,11 @@ impl Cutter {
         let first_bound = out.map.len();
         let bounds = &read.bounds[window.bases.start..=window.bases.end];
         out.map.extend(bounds.iter().map(|&bound| column(bound) as u16));
+        if self.spec.like_dorado {
+            // Samples beyond the read belong to its nearest base.
+            out.map[first_bound] = 0;
+            out.map[first_bound + window.bases.len()] = width as u16;
+        }
         out.map_bases.push(window.bases.len() as u32);
         out.focus.extend([(base - window.bases.start) as u32, column(window.focus) as u32]);
         push_bases(&read.track.bases, window.bases.clone(), CONTEXT, &mut out.context);
@@ -213,18 +142,28 @@ impl Cutter {
             subtract_levels(&mut values, &out.map[first_bound..], &read.expected[window.bases]);
             push_halves(&values, &mut out.signal);
         }
-        self.push_features(read, base, &mut out.features);
+        self.push_features(read, refined, base, &mut out.features);
     }
 
     /// Bases beyond the read's ends keep 0 in every channel.
-    fn push_features(&self, read: &MappedRead, focus: usize, out: &mut Vec<f32>) {
+    fn push_features(
+        &self,
+        read: &MappedRead,
+        refined: &MappedRead,
+        focus: usize,
+        out: &mut Vec<f32>,
+    ) {
         let (before, after) = self.spec.feature_bases;
         let (start, span) = (out.len(), before + 1 + after);
         out.resize(start + self.spec.channels.len() * span, 0.0);
         for index in focus.saturating_sub(before)..(focus + after + 1).min(read.track.bases.len()) {
-            let base = Base::new(read, index);
-            for (row, &channel) in self.spec.channels.iter().enumerate() {
-                out[start + row * span + index + before - focus] = base.value(channel);
+            let (base, refined_base) = (Base::new(read, index), OnceCell::new());
+            for (row, feature) in self.spec.channels.iter().enumerate() {
+                let base = match feature.is_refined {
+                    true => refined_base.get_or_init(|| Base::new(refined, index)),
+                    false => &base,
+                };
+                out[start + row * span + index + before - focus] = base.value(feature.channel);
             }
         }
     }

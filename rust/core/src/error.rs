@@ -1,6 +1,12 @@
 //! Errors that stop a job. A read that is merely unusable gets a [`crate::fate::Fate`] instead.
 
-use std::{fmt, io, path::Path};
+use std::{
+    cell::Cell,
+    fmt, io,
+    panic::{self, AssertUnwindSafe},
+    path::Path,
+    sync::Once,
+};
 
 /// A message for the user: file, cause and remedy.
 #[derive(Debug)]
@@ -49,6 +55,13 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// The start of some input for a message: in quotes, with all but printable ASCII escaped.
+pub fn quoted(bytes: &[u8]) -> String {
+    const SHOWN: usize = 48;
+    let more = if bytes.len() > SHOWN { "..." } else { "" };
+    format!("\"{}{more}\"", bytes[..bytes.len().min(SHOWN)].escape_ascii())
+}
+
 /// Names the file in an I/O error.
 pub trait AtPath<T> {
     fn at(self, path: &Path) -> Result<T>;
@@ -58,4 +71,23 @@ impl<T> AtPath<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T> {
         self.map_err(|error| Error::io(path, &error))
     }
+}
+
+thread_local!(static DECODING: Cell<bool> = const { Cell::new(false) });
+
+/// Runs a library's decoder that panics on some damaged input. None, and no backtrace, if it does.
+pub fn unless_panicking<T>(work: impl FnOnce() -> T) -> Option<T> {
+    static QUIET_HOOK: Once = Once::new();
+    QUIET_HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !DECODING.get() {
+                report(info);
+            }
+        }));
+    });
+    DECODING.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
+    DECODING.set(false);
+    outcome.ok()
 }

@@ -29,10 +29,16 @@ fates! {
     NoSite "no_site" "no_site" "it covers no site";
     BadAlignment "bad_alignment" "failure"
         "SEQ is missing, or does not fit the CIGAR, the MD tag or the header; align the reads again";
+    UStoredAsN "u_stored_as_n" "failure"
+        "SEQ has N and no T, as its U was lost when SAM became BAM; give lamprey the SAM itself";
+    ConflictingTags "conflicting_tags" "failure"
+        "two copies of mv, ts, ns, sp, pi or MD differ; carry each tag along only once";
     TooLong "too_long" "failure"
-        "it has over 20 million bases or 2 GB of chunks; use fewer sites or a smaller window";
+        "it has over 20 million bases or 400 MB of chunks; use fewer sites or a smaller window";
     NoMoves "no_moves" "failure"
         "no move table (mv tag); basecall with --emit-moves and keep the tags when aligning";
+    NoTsTag "no_ts_tag" "failure"
+        "no ts tag, and the moves cover only part of the signal; keep ts and ns, or give moves_bam";
     StaleMoves "stale_moves" "failure"
         "the move table does not fit SEQ, ts and ns, as after trimming; trim only with Dorado";
     NoSplitOffset "no_split_offset" "failure"
@@ -41,6 +47,10 @@ fates! {
         "the POD5 signal is not as long as the BAM says; use the POD5 that was basecalled";
     WrongReference "wrong_reference" "failure"
         "most aligned bases differ from the FASTA's; give the FASTA that the reads were aligned to";
+    NoQualities "no_qualities" "failure"
+        "QUAL is missing, and base_quality needs it; keep QUAL, or train without that channel";
+    OverlappingSplit "overlapping_split" "failure"
+        "two parts of a split read claim the same signal, as Dorado split it twice; leave them out";
     Unscalable "unscalable" "failure"
         "the signal is flat, or too short to normalise; leave such reads out";
     Extracted "extracted" "extracted" "it gave at least one chunk";

@@ -2,11 +2,13 @@
 
 use std::cell::OnceCell;
 
-use serde::Deserialize;
+use serde::{Deserialize, de::value};
 
 use crate::{
-    anchor::{Track, edit},
-    signal::{levels::or_zero, normalise::Scaling, order},
+    anchor::edit,
+    bases::code,
+    mapping::MappedRead,
+    signal::{levels::or_zero, order},
     simd::widest,
 };
 
@@ -33,16 +35,28 @@ pub enum Channel {
     BaseQuality,
     Mismatch,
     Deletion,
+    BaseA,
+    BaseC,
+    BaseG,
+    BaseT,
 }
 
-/// A read with its signal, all 5' to 3'.
-pub struct MappedRead<'a> {
-    pub track: &'a Track,
-    pub signal: &'a [i16],
-    pub scaling: Scaling,
-    pub bounds: &'a [usize],
-    /// Empty without a level table.
-    pub expected: &'a [f32],
+/// A channel, and the map that it is measured under: `refined_dwell` is `dwell` under the refined.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Feature {
+    pub channel: Channel,
+    pub is_refined: bool,
+}
+
+impl TryFrom<String> for Feature {
+    type Error = value::Error;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let refined = name.strip_prefix("refined_");
+        let channel = Channel::deserialize(value::StrDeserializer::new(refined.unwrap_or(&name)))?;
+        Ok(Self { channel, is_refined: refined.is_some() })
+    }
 }
 
 /// What the channels of one base share. A base without samples has level statistics of 0.
@@ -75,6 +89,7 @@ impl<'a> Base<'a> {
     pub fn value(&self, channel: Channel) -> f32 {
         let (dwell, gain) = (self.samples.len() as f32, self.read.scaling.gain);
         let has_edit = |edit: u8| f32::from(self.read.track.edits[self.index] & edit != 0);
+        let is_base = |letter: u8| f32::from(self.read.track.bases[self.index] == code(letter));
         match channel {
             Channel::Dwell => dwell,
             Channel::DwellLog => dwell.max(1.0).ln(),
@@ -94,6 +109,10 @@ impl<'a> Base<'a> {
             Channel::BaseQuality => self.read.track.qualities[self.index].into(),
             Channel::Mismatch => has_edit(edit::MISMATCH),
             Channel::Deletion => has_edit(edit::DELETION),
+            Channel::BaseA => is_base(b'A'),
+            Channel::BaseC => is_base(b'C'),
+            Channel::BaseG => is_base(b'G'),
+            Channel::BaseT => is_base(b'T'),
         }
     }
 

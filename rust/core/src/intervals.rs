@@ -4,7 +4,7 @@ use std::{io::BufRead, ops::Range, path::Path};
 
 use crate::{
     bam::header::Header,
-    error::{AtPath, Error, Result},
+    error::{AtPath, Error, Result, quoted},
     text,
 };
 
@@ -15,6 +15,9 @@ pub struct Intervals {
     pub warning: Option<String>,
 }
 
+/// Tells from a BED line's fields whether it holds on each strand.
+type StrandParser = fn(&[&str]) -> std::result::Result<[bool; 2], String>;
+
 struct Interval {
     reference: usize,
     range: Range<u64>,
@@ -22,8 +25,27 @@ struct Interval {
 }
 
 impl Intervals {
+    /// The sites in a BED file, each on its strand.
+    pub fn of_sites(bed: Option<&Path>, header: &Header) -> Result<Option<Self>> {
+        Self::load(bed, &[], header, parse_strands)
+    }
+
     /// The union of a BED file and regions written as `name` or `name:first-last`, counted from 1.
-    pub fn load(bed: Option<&Path>, regions: &[String], header: &Header) -> Result<Option<Self>> {
+    /// All hold on both strands.
+    pub fn of_regions(
+        bed: Option<&Path>,
+        regions: &[String],
+        header: &Header,
+    ) -> Result<Option<Self>> {
+        Self::load(bed, regions, header, |_| Ok([true, true]))
+    }
+
+    fn load(
+        bed: Option<&Path>,
+        regions: &[String],
+        header: &Header,
+        strands: StrandParser,
+    ) -> Result<Option<Self>> {
         if bed.is_none() && regions.is_empty() {
             return Ok(None);
         }
@@ -33,7 +55,7 @@ impl Intervals {
             set.add(parse_region(region, header)?);
         }
         if let Some(path) = bed {
-            set.add_bed(path, header)?;
+            set.add_bed(path, header, strands)?;
         }
         set.ranges.iter_mut().flatten().for_each(merge_overlaps);
         Ok(Some(set))
@@ -54,7 +76,7 @@ impl Intervals {
         }
     }
 
-    fn add_bed(&mut self, path: &Path, header: &Header) -> Result<()> {
+    fn add_bed(&mut self, path: &Path, header: &Header, strands: StrandParser) -> Result<()> {
         let (mut any_known, mut unknown) = (false, None);
         for (line, number) in text::open(path)?.split(b'\n').zip(1..) {
             let line = line.at(path)?;
@@ -68,15 +90,14 @@ impl Intervals {
             let fields = bed_fields(&line);
             let Some(&name) = fields.first() else { continue };
             let reference = header.reference_id(name);
-            let Some((range, strands)) = parse_bed_fields(&fields) else {
-                let has_number = fields.iter().skip(1).any(|field| field.parse::<f64>().is_ok());
-                if !any_known && reference.is_none() && !has_number {
-                    // A title, or the names of the columns.
-                    continue;
-                }
-                let remedy = "write reference, start (from 0) and a larger end, with tabs between";
-                return Err(problem(&format!("is not BED; {remedy}")));
-            };
+            let has_number = || fields.iter().skip(1).any(|field| field.parse::<f64>().is_ok());
+            if !any_known && reference.is_none() && !has_number() {
+                // A title, or the names of the columns.
+                continue;
+            }
+            let not_bed = |cause| problem(&format!("is not BED: {cause}"));
+            let range = parse_range(&fields).map_err(not_bed)?;
+            let strands = strands(&fields).map_err(not_bed)?;
             let Some(reference) = reference else {
                 unknown.get_or_insert_with(|| (0, format!("{name:?} on line {number}"))).0 += 1;
                 continue;
@@ -111,15 +132,37 @@ fn bed_fields(line: &str) -> Vec<&str> {
     }
 }
 
-fn parse_bed_fields(fields: &[&str]) -> Option<(Range<u64>, [bool; 2])> {
-    let range = parse_position(fields.get(1)?)?..parse_position(fields.get(2)?)?;
-    let strands = match fields.get(5).copied() {
-        Some("+") => [true, false],
-        Some("-") => [false, true],
-        None | Some("." | "") => [true, true],
-        Some(_) => return None,
+/// The range, or what is wrong with it and how to mend that.
+fn parse_range(fields: &[&str]) -> std::result::Result<Range<u64>, String> {
+    let [_, start, end, ..] = fields else {
+        let line = quoted(fields.join("\t").as_bytes());
+        return Err(format!(
+            "{line} has under 3 columns; write reference, start and end, with tabs between"
+        ));
     };
-    (!range.is_empty()).then_some((range, strands))
+    let position = |text: &str| {
+        let remedy = "write whole numbers from 0 in columns 2 and 3";
+        parse_position(text)
+            .ok_or_else(|| format!("{} is no position; {remedy}", quoted(text.as_bytes())))
+    };
+    let range = position(start)?..position(end)?;
+    if range.is_empty() {
+        let remedy = "count from 0 and leave the end out, so that the tenth base is 9 to 10";
+        return Err(format!("its end, {end}, is not above its start, {start}; {remedy}"));
+    }
+    Ok(range)
+}
+
+fn parse_strands(fields: &[&str]) -> std::result::Result<[bool; 2], String> {
+    match fields.get(5).copied() {
+        Some("+") => Ok([true, false]),
+        Some("-") => Ok([false, true]),
+        None | Some("." | "*" | "") => Ok([true, true]),
+        Some(other) => {
+            let cause = format!("column 6, the strand, is {}", quoted(other.as_bytes()));
+            Err(format!("{cause} and must be +, - or a dot; for both strands, keep columns 1 to 3"))
+        }
+    }
 }
 
 /// Also takes 1e+05 and 12.0, as R and pandas write them, but not 1.000, which may be a thousand.
@@ -169,7 +212,7 @@ mod tests {
     fn regions_count_from_one_and_include_their_end() {
         let header = Header::new(String::new(), vec![("a:b".into(), 100)]);
         let regions = ["a:b:11-20".to_owned(), "a:b:15-18".to_owned()];
-        let set = Intervals::load(None, &regions, &header).unwrap().unwrap();
+        let set = Intervals::of_regions(None, &regions, &header).unwrap().unwrap();
         let inside: Vec<u64> = (0..100).filter(|&at| set.overlaps(0, true, at..at + 1)).collect();
         assert_eq!(inside, (10..20).collect::<Vec<_>>());
     }

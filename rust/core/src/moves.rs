@@ -24,8 +24,7 @@ impl MoveTable {
             None if record.parent() != record.name() => return Err(Fate::NoSplitOffset),
             offset => offset.unwrap_or(0),
         };
-        let stride = moves.iter().next().filter(|&stride| stride > 0).ok_or(Fate::StaleMoves)?;
-        let blocks = (moves.bytes.len() / moves.width() - 1) as i64;
+        let (stride, blocks) = stride_and_blocks(moves).ok_or(Fate::StaleMoves)?;
         let (skipped, stated_end) = (record.integer(b"ts"), record.integer(b"ns"));
         let start = offset + skipped.unwrap_or(0);
         let end = match (skipped, stated_end) {
@@ -43,6 +42,9 @@ impl MoveTable {
         if bounds.len() != bases || start < 0 {
             return Err(Fate::StaleMoves);
         }
+        if skipped.is_none() && (end - start) / stride > blocks {
+            return Err(Fate::NoTsTag);
+        }
         if (end - start) / stride != blocks {
             return Err(if stated_end.is_some() { Fate::StaleMoves } else { Fate::SignalMismatch });
         }
@@ -59,6 +61,12 @@ impl MoveTable {
         }
         Ok(Self { trimmed: start as u32..end as u32, bounds })
     }
+}
+
+/// The samples in a block, and the number of blocks. None unless the stride is positive.
+pub fn stride_and_blocks(moves: Integers) -> Option<(i64, i64)> {
+    let stride = moves.iter().next().filter(|&stride| stride > 0)?;
+    Some((stride, (moves.bytes.len() / moves.width() - 1) as i64))
 }
 
 /// The blocks in which a base starts.

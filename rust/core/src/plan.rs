@@ -11,7 +11,7 @@ use crate::{
         header::Header,
         record::{Record, count},
     },
-    bases::reverse_complement,
+    bases::{UNKNOWN, code, reverse_complement},
     error::Error,
     fate::Fate,
     moves::MoveTable,
@@ -22,8 +22,10 @@ use crate::{
 
 /// Five times the longest read on record.
 const MAX_BASES: usize = 20_000_000;
-/// A read's chunks are made together. At the default window, this is over a million of them.
-const MAX_CHUNK_BYTES: u64 = 2 << 30;
+/// A read's chunks are made together. At the default window, this is about 200,000 of them.
+const MAX_CHUNK_BYTES: u64 = 400_000_000;
+/// The tags that place a read's bases in its signal.
+const SIGNAL_TAGS: [&[u8; 2]; 5] = [b"mv", b"ts", b"ns", b"sp", b"pi"];
 
 #[derive(Deserialize, Serialize)]
 pub struct Plan {
@@ -33,6 +35,16 @@ pub struct Plan {
     pub trimmed: Range<u32>,
     pub track: Track,
     pub sites: Vec<Site>,
+    /// Only a scan has it.
+    pub placement: Option<Placement>,
+}
+
+/// Where a track's bases lie on the reference.
+#[derive(Deserialize, Serialize)]
+pub struct Placement {
+    pub reference: u32,
+    pub reverse: bool,
+    pub exons: Vec<Range<u64>>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -65,6 +77,8 @@ pub struct Planner {
     pub molecule: Molecule,
     /// About how much memory one chunk takes.
     pub chunk_bytes: u64,
+    pub needs_qualities: bool,
+    pub scans: bool,
 }
 
 /// A record's fields, turned to the read's own strand.
@@ -92,8 +106,8 @@ impl Planner {
             _ => (read.bases.clone(), &itself),
         };
         let sites = self.find_sites(record, &read, &bases, matches)?;
-        if sites.len() as u64 * self.chunk_bytes > MAX_CHUNK_BYTES {
-            return Err(Fate::TooLong.into());
+        if SIGNAL_TAGS.iter().any(|name| record.has_conflicting(name)) {
+            return Err(Fate::ConflictingTags.into());
         }
 
         let is_hard = |kind: &Kind| *kind == Kind::HardClip;
@@ -103,12 +117,17 @@ impl Planner {
         let bounds = &moves.bounds[clipped_at_start..];
         let call = Basecall { bases: &read.bases, qualities: &read.qualities, bounds };
         let track = Track::new(bases, matches, &call);
-        if self.anchor == Anchor::Reference && track.is_unrelated() && record.text(b"MD").is_none()
-        {
+        // One MD tag has been held against the FASTA already.
+        let is_verified = || record.text(b"MD").is_some() && !record.has_conflicting(b"MD");
+        if self.anchor == Anchor::Reference && track.is_unrelated() && !is_verified() {
             return Err(Fate::WrongReference.into());
         }
+        if self.needs_qualities && read.qualities.iter().all(|&quality| quality == 0) {
+            return Err(Fate::NoQualities.into());
+        }
         let name = record.name().to_vec();
-        Ok(Plan { ordinal: record.ordinal, name, trimmed: moves.trimmed, track, sites })
+        let placement = read.alignment.filter(|_| self.scans).map(Alignment::into_placement);
+        Ok(Plan { ordinal: record.ordinal, name, trimmed: moves.trimmed, track, sites, placement })
     }
 
     /// The read and, under reference anchoring, the reference bases under it.
@@ -123,12 +142,15 @@ impl Planner {
             return Err(Fate::BadAlignment.into());
         }
         let placed = self.exons(record, &cigar, &bases)?;
+        if has_lost_uracil(&bases, record.is_reverse()) {
+            return Err(Fate::UStoredAsN.into());
+        }
         let mut reference_bases = None;
         if let (Anchor::Reference, Some((reference, exons))) = (self.anchor, &placed) {
             let (reference, sequence) = (*reference, &bases[..]);
             let read = Aligned { record, reference, cigar: &cigar, sequence, exons };
             let found = self.reference.bases(&read, &self.header).map_err(Refusal::Fatal)?;
-            reference_bases = Some(found.ok_or(Fate::BadAlignment)?);
+            reference_bases = Some(found?);
         }
         let reverse = record.is_reverse();
         if reverse {
@@ -171,7 +193,7 @@ impl Planner {
     ) -> Result<Vec<Site>, Fate> {
         let Some(finder) = &self.sites else { return Ok(Vec::new()) };
         let allowed = finder.allowed(record);
-        let site = |base: usize| {
+        let locate = |base: usize| {
             let in_read = Place { reference: None, position: base as u64, reverse: false };
             let on_reference = |at| Some(read.alignment.as_ref()?.place(at));
             let (place, anchor) = match self.anchor {
@@ -181,18 +203,45 @@ impl Planner {
                     (aligned.and_then(on_reference).unwrap_or(in_read), base as u64)
                 }
             };
-            let site =
-                || Site { base, place, called_base: matches.called(base).map(|at| at as u32) };
-            allowed.has(place, anchor).then(site)
+            Some((base, place, anchor))
         };
-        let sites: Vec<Site> = finder.candidates(bases).into_iter().filter_map(site).collect();
-        if sites.is_empty() { Err(Fate::NoSite) } else { Ok(sites) }
+        let site = |(base, place, _): (usize, Place, u64)| Site {
+            base,
+            place,
+            called_base: matches.called(base).map(|at| at as u32),
+        };
+        let most = (MAX_CHUNK_BYTES / self.chunk_bytes) as usize;
+        let found = finder.candidates(bases).into_iter().filter_map(locate);
+        let found = found.filter(|&(_, place, anchor)| allowed.has(place, anchor));
+        let mut sites: Vec<Site> = found.map(site).take(most + 1).collect();
+        if let Some(controls) = finder.controls {
+            let real: Vec<usize> = sites.iter().map(|site| site.base).collect();
+            let beside = controls.beside(&real, bases);
+            sites = beside.into_iter().filter_map(locate).map(site).collect();
+            controls.thin(&mut sites, |site| site.place.position);
+        }
+        match sites.len() {
+            0 => Err(Fate::NoSite),
+            count if count > most => Err(Fate::TooLong),
+            _ => Ok(sites),
+        }
     }
+}
+
+/// BAM has no letter for U, and some converters store it as N. On the reverse strand, that
+/// happened either before the read was turned round or after.
+fn has_lost_uracil(bases: &[u8], is_reverse: bool) -> bool {
+    let has = |base| memchr::memchr(base, bases).is_some();
+    (!has(code(b'T')) || (is_reverse && !has(code(b'A')))) && has(UNKNOWN)
 }
 
 type Placed = (usize, Vec<Range<u64>>);
 
 impl Alignment {
+    fn into_placement(self) -> Placement {
+        Placement { reference: self.reference as u32, reverse: self.reverse, exons: self.exons }
+    }
+
     /// Where the aligned reference base with this index, along the read, lies.
     fn place(&self, index: usize) -> Place {
         let mut offset = if self.reverse { self.matches.length - 1 - index } else { index } as u64;

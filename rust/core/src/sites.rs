@@ -8,9 +8,10 @@ use serde::Deserialize;
 use crate::{
     bam::{header::Header, record::Record},
     bases::iupac_mask,
+    control_sites::ControlChoice,
     error::Result,
-    extractor::batch::read_key,
     intervals::Intervals,
+    read_key::read_key,
 };
 
 /// A site meets every condition that is given.
@@ -22,6 +23,9 @@ pub struct Sites {
     pub bed: Option<PathBuf>,
     /// Read names and positions: on the reference or, under basecall anchoring, in the read.
     pub anchors: Option<(Vec<String>, Vec<u64>)>,
+    /// Cuts control sites beside the sites, in their place.
+    #[serde(default)]
+    pub controls: Option<ControlChoice>,
 }
 
 /// Where a base lies.
@@ -37,6 +41,7 @@ pub struct SiteFinder {
     motifs: Vec<(Vec<u8>, usize)>,
     bed: Option<Intervals>,
     anchors: Option<HashMap<u64, Vec<u64>>>,
+    pub controls: Option<ControlChoice>,
 }
 
 impl SiteFinder {
@@ -53,8 +58,9 @@ impl SiteFinder {
         };
         Ok(Self {
             motifs: sites.motifs.into_iter().map(masks).collect(),
-            bed: Intervals::load(sites.bed.as_deref(), &[], header)?,
+            bed: Intervals::of_sites(sites.bed.as_deref(), header)?,
             anchors: sites.anchors.map(by_read),
+            controls: sites.controls,
         })
     }
 
@@ -85,10 +91,10 @@ impl SiteFinder {
     }
 
     pub fn allowed(&self, record: &Record) -> Allowed<'_> {
-        let own = self.anchors.as_ref().map(|anchors| anchors.get(&read_key(record.name())));
+        let listed = self.anchors.as_ref().map(|anchors| anchors.get(&read_key(record.name())));
         Allowed {
             bed: self.bed.as_ref(),
-            anchors: own.map(|own| own.map_or(&[][..], Vec::as_slice)),
+            anchors: listed.map(|positions| positions.map_or(&[][..], Vec::as_slice)),
         }
     }
 }
@@ -119,7 +125,7 @@ mod tests {
     #[test]
     fn matches_overlap_and_two_motifs_give_a_shared_site_once() {
         let motifs = vec![("ARA".to_owned(), 1), ("GA".to_owned(), 0)];
-        let sites = Sites { motifs, bed: None, anchors: None };
+        let sites = Sites { motifs, bed: None, anchors: None, controls: None };
         let finder = SiteFinder::new(sites, &Header::default()).unwrap();
         assert_eq!(finder.candidates(&b"AAAGANA".map(code)), [1, 3]);
         assert_eq!(finder.candidates(&[0]), [0; 0]);

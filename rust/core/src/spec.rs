@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::{features::Channel, signal::levels::LevelTable};
+use crate::{features::Feature, signal::levels::LevelTable};
 
 /// Bases of context kept on each side of a chunk's map.
 pub const CONTEXT: usize = 4;
@@ -53,7 +53,7 @@ pub struct ChunkSpec {
     pub window_bases: Option<(usize, usize)>,
     /// Bases before and after the focus base that get features.
     pub feature_bases: (usize, usize),
-    pub channels: Vec<Channel>,
+    pub channels: Vec<Feature>,
     pub signal_residual: bool,
     pub normalisation: Normalisation,
     pub pa_shift: f32,
@@ -63,11 +63,17 @@ pub struct ChunkSpec {
     pub refine_band: usize,
     /// Target, limit and weight of the penalty on short dwells.
     pub refine_penalty: (usize, usize, f32),
+    /// Fit the level table, and give bases to the samples beyond the read, as Dorado does.
+    pub like_dorado: bool,
     #[serde(skip)]
     pub levels: Option<LevelTable>,
 }
 
 impl ChunkSpec {
+    pub fn needs_refinement(&self) -> bool {
+        self.refine || self.channels.iter().any(|feature| feature.is_refined)
+    }
+
     pub fn samples(&self) -> usize {
         self.window.0 + self.window.1
     }

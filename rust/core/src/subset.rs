@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::Serialize;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use crate::{
     bam::{
@@ -14,10 +14,10 @@ use crate::{
         tags,
         writer::BamWriter,
     },
-    error::{Poll, Result},
+    error::{AtPath, Poll, Result},
     extractor::Records,
     fate::{Fate, Ledger},
-    pod5::{container::Traffic, index::Index, writer::write_reads},
+    pod5::{container::Traffic, index::Index, sweep::Fetch, writer::write_reads},
     triage::Triage,
 };
 
@@ -52,9 +52,22 @@ pub fn filter_pod5(
     }
     let positions: Vec<u32> =
         (0..selected.len() as u32).filter(|&i| selected[i as usize]).collect();
-    let traffic = write_reads(index, &positions, out, poll)?;
+    let fetch = Fetch::suiting(!records.barcode.is_empty(), positions.len(), index);
+    let traffic = write_reads(index, &positions, fetch, out, poll)?;
     let warnings = triage.warning().into_iter().collect();
     Ok(Filtered { reads: positions.len(), fates: ledger.counts.to_vec(), traffic, warnings })
+}
+
+/// Tells one sample's shards from another's, wherever the files lie. Barcodes share their POD5s.
+fn sample_stamp(index: &Index, records: &Records, header: &str) -> Result<u64> {
+    let mut hash = Xxh3::new();
+    hash.update(header.as_bytes());
+    hash.update(records.barcode.as_bytes());
+    index.reads.iter().for_each(|read| hash.update(&read.id));
+    for path in &records.bam {
+        hash.update(&path.metadata().at(path)?.len().to_le_bytes());
+    }
+    Ok(hash.digest())
 }
 
 /// Deals records to shards that each need one unbroken stretch of the POD5s, so that the shards'
@@ -66,10 +79,12 @@ pub fn shard_bam(
     poll: Poll,
 ) -> Result<Vec<u64>> {
     let mut source = records.open()?;
+    let stamp = sample_stamp(index, records, &source.header.text)?;
     let create = |(path, part): (&PathBuf, usize)| {
         let mut header = source.header.clone();
         header.push_line(SHARD_COMMENT);
         header.push_line(&format!("@CO\tlamprey part {part} of {}", outs.len()));
+        header.push_line(&format!("@CO\tlamprey sample {stamp:016x}"));
         BamWriter::create(path, &header, 1)
     };
     let mut writers = outs.iter().zip(1..).map(create).collect::<Result<Vec<_>>>()?;

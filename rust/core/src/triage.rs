@@ -8,10 +8,10 @@ use serde::Deserialize;
 use crate::{
     bam::{header::Header, record::Record},
     error::Result,
-    extractor::batch::read_key,
     fate::Fate,
     intervals::Intervals,
     pod5::index::Index,
+    read_key::read_key,
 };
 
 #[derive(Deserialize)]
@@ -38,7 +38,7 @@ impl Triage {
     pub fn new(mut filter: Filter, header: &Header, needs_alignment: bool) -> Result<Self> {
         let hashes = |names: Vec<String>| names.iter().map(|n| read_key(n.as_bytes())).collect();
         Ok(Self {
-            regions: Intervals::load(filter.region_bed.as_deref(), &filter.region, header)?,
+            regions: Intervals::of_regions(filter.region_bed.as_deref(), &filter.region, header)?,
             wanted: filter.read_ids.take().map(hashes),
             seen: HashSet::new(),
             filter,

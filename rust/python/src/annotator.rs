@@ -2,7 +2,10 @@
 
 use std::{path::PathBuf, sync::Mutex};
 
-use lamprey_core::calls::{self, Calls};
+use lamprey_core::{
+    calls::{self, Calls},
+    extractor::Records,
+};
 use numpy::PyReadonlyArray1;
 use pyo3::{exceptions::PyValueError, prelude::*};
 
@@ -46,14 +49,11 @@ fn finished() -> PyErr {
 #[pymethods]
 impl Annotator {
     #[new]
-    fn new(
-        bams: Vec<PathBuf>,
-        out: PathBuf,
-        program: &str,
-        models: &str,
-        threads: usize,
-    ) -> PyResult<Self> {
-        let inner = calls::Annotator::new(&bams, &out, program, from_json(models)?, threads);
+    fn new(records: &str, out: PathBuf, program: &str, models: &str) -> PyResult<Self> {
+        let records: Records = from_json(records)?;
+        let source = records.open().map_err(to_python)?;
+        let inner =
+            calls::Annotator::new(source, &out, program, from_json(models)?, records.threads);
         Ok(Self(Some(Mutex::new(inner.map_err(to_python)?))))
     }
 

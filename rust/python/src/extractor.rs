@@ -4,6 +4,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use lamprey_core::{
     extractor::{self, Request, batch::Batch},
+    profile::Profile,
     signal::levels::LevelTable,
 };
 use numpy::IntoPyArray;
@@ -12,7 +13,7 @@ use pyo3::{
     types::{PyBytes, PyDict},
 };
 
-use crate::{files::Pod5Index, from_json, to_json, to_python};
+use crate::{files::Pod5Index, from_json, scan::MeasuredReads, to_json, to_python};
 
 #[pyclass(frozen)]
 pub struct Extractor(Mutex<extractor::Extractor>);
@@ -77,8 +78,17 @@ fn to_arrays(py: Python<'_>, batch: Batch) -> PyResult<Bound<'_, PyDict>> {
     hand_over!(batch.tensors; signal, features, kmer, map, context, map_bases, focus);
     hand_over!(batch; names, name_lengths, read_key, parent_key, record, run);
     hand_over!(batch; reference, position, reverse, called_base);
-    let profiles = batch.profiles.into_iter();
-    let profiles = profiles.map(|read| (read.bases.into_pyarray(py), read.levels.into_pyarray(py)));
-    arrays.set_item("profiles", profiles.collect::<Vec<_>>())?;
+    let (mut profiles, mut traces) = (Vec::new(), Vec::new());
+    for Profile { bases, levels, is_miscalled, signal, bounds } in batch.profiles {
+        profiles.push((bases.into_pyarray(py), levels.into_pyarray(py)));
+        traces.push((
+            is_miscalled.into_pyarray(py),
+            signal.into_pyarray(py),
+            bounds.into_pyarray(py),
+        ));
+    }
+    arrays.set_item("profiles", profiles)?;
+    arrays.set_item("traces", traces)?;
+    arrays.set_item("measured", MeasuredReads(batch.measured))?;
     Ok(arrays)
 }

@@ -3,10 +3,11 @@
 use std::{path::PathBuf, sync::Arc};
 
 use lamprey_core::{
-    bam::source::Source,
+    bam::{barcode, cram::CramReference, demux::demux, peek::peek},
     error::{Error, Poll, Result},
-    extractor::batch::read_key,
+    extractor::Records,
     pod5::index::{self, Index},
+    read_key::read_key,
     signal::levels_text,
     subset,
 };
@@ -54,7 +55,7 @@ impl Pod5Index {
 }
 
 /// Runs `work` without the interpreter lock, but lets Python's signal handlers stop it.
-fn interruptible<T: Send>(
+pub fn interruptible<T: Send>(
     py: Python<'_>,
     work: impl FnOnce(Poll) -> Result<T> + Send,
 ) -> PyResult<T> {
@@ -85,11 +86,29 @@ pub fn is_legacy_pod5(path: PathBuf) -> bool {
 
 /// The header's text, and the read group of the first record.
 #[pyfunction]
-pub fn peek_bam(path: PathBuf) -> PyResult<(String, String)> {
-    let mut source = Source::open(&[path], 1).map_err(to_python)?;
-    let first = source.next_record().map_err(to_python)?;
-    let group = first.as_ref().and_then(|record| record.text(b"RG")).unwrap_or_default();
-    Ok((source.header.text, String::from_utf8_lossy(group).into_owned()))
+pub fn peek_bam(
+    path: PathBuf,
+    fasta: Option<PathBuf>,
+    scratch: PathBuf,
+) -> PyResult<(String, String)> {
+    peek(&path, CramReference { fasta, scratch }).map_err(to_python)
+}
+
+/// Writes a BAM for each barcode, and returns their names and sizes.
+#[pyfunction]
+pub fn demux_bam(py: Python<'_>, records: &str, folder: PathBuf) -> PyResult<String> {
+    let records: Records = from_json(records)?;
+    Ok(to_json(&interruptible(py, |poll| demux(records.open()?, &folder, poll))?))
+}
+
+#[pyfunction]
+pub fn is_same_barcode(one: &str, other: &str) -> bool {
+    barcode::is_same(one, other)
+}
+
+#[pyfunction]
+pub fn absent_barcode_message(wanted: &str, census: barcode::Census, source: PathBuf) -> String {
+    barcode::absent(wanted, &census, &source).0
 }
 
 #[pyfunction]

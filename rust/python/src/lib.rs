@@ -4,9 +4,11 @@
 mod annotator;
 mod extractor;
 mod files;
+mod levels;
+mod scan;
 mod warp;
 
-use lamprey_core::{error::Error, fate::FATES};
+use lamprey_core::{error::Error, fate::FATES, scan::measure};
 use pyo3::{exceptions::PyValueError, import_exception, prelude::*};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -34,12 +36,21 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("SOURCE_CHECKSUM", env!("SOURCE_CHECKSUM"))?;
     module.add("FATES", FATES.to_vec())?;
     module.add("FRACTION_BITS", lamprey_core::warp::FRACTION_BITS)?;
+    module.add("MEASURE_STEPS", measure::STEPS.to_vec())?;
+    module.add("MEASURE_ZERO", measure::ZERO)?;
     module.add_class::<annotator::Annotator>()?;
     module.add_class::<extractor::Extractor>()?;
     module.add_class::<files::Pod5Index>()?;
+    module.add_class::<scan::MeasuredReads>()?;
+    module.add_class::<scan::SideBySide>()?;
+    module.add_class::<scan::Tally>()?;
+    module.add_function(wrap_pyfunction!(files::absent_barcode_message, module)?)?;
+    module.add_function(wrap_pyfunction!(files::demux_bam, module)?)?;
+    module.add_function(wrap_pyfunction!(files::is_same_barcode, module)?)?;
     module.add_function(wrap_pyfunction!(files::is_legacy_pod5, module)?)?;
     module.add_function(wrap_pyfunction!(files::parse_levels, module)?)?;
     module.add_function(wrap_pyfunction!(files::peek_bam, module)?)?;
+    module.add_function(wrap_pyfunction!(levels::refined_levels, module)?)?;
     module.add_function(wrap_pyfunction!(warp::warp, module)?)?;
     module.add_function(wrap_pyfunction!(files::read_keys, module)?)
 }

@@ -2,28 +2,30 @@ from pydantic import Field, PositiveInt
 
 from lamprey.errors import LampreyError
 from lamprey.settings.base import Settings
-from lamprey.training.task import Training
+from lamprey.training.task import TrainOptions
 
 EXAMPLE = "lamprey benchmark corpus --model cnn --batch-size 128"
 
 
 class Options(Settings):
-    training: Training
+    training: TrainOptions
     steps: PositiveInt = Field(100, description="Training steps to time.")
 
 
 def run(options: Options) -> None:
     training = options.training
-    if not training.arm.info.network or training.hardware.ranks > 1:
+    if not training.arm.is_network or training.hardware.ranks > 1:
         raise LampreyError("benchmark times one rank of a network; change --model or --ranks")
     # torch takes seconds to import, which --help should not.
+    from lamprey.training.cards import taken_cards
     from lamprey.training.ranks import Rank
     from lamprey.training.timing import time_steps
 
-    task, rank = training.task(), Rank.first(training.hardware, training.threads)
-    seconds, chunks = time_steps(task, rank, options.steps)
+    with taken_cards(training.hardware) as cards:
+        task, rank = training.task(), Rank.first(training.hardware, training.threads, cards)
+        seconds, chunks = time_steps(task, rank, options.steps)
     total, encoding = sum(seconds.values()), task.config.view.seq_encoding or "no sequence"
     print(f"{training.arm.model} with {encoding} on {rank.device.type}, {rank.threads} thread(s)")
-    for phase, own in seconds.items():
-        print(f"{phase:<24}{1000 * own / options.steps:8.2f} ms a step{own / total:6.0%}")
+    for phase, spent in seconds.items():
+        print(f"{phase:<24}{1000 * spent / options.steps:8.2f} ms a step{spent / total:6.0%}")
     print(f"{chunks / total:,.0f} chunks/s at {chunks / options.steps:.0f} a step")

@@ -1,11 +1,11 @@
 from pydantic import Field
 
-from lamprey.model.calibration import calibrate_chosen
-from lamprey.model.trained import ChosenFiles
-from lamprey.progress import log
+from lamprey.arms.calibration import calibrate_chosen
+from lamprey.arms.trained import ChosenFiles
+from lamprey.common.outputs import refuse_overwrite
+from lamprey.common.progress import log
 from lamprey.settings.base import Settings, UserPath
 from lamprey.settings.calls import CalibrationSettings
-from lamprey.storage import refuse_overwrite
 
 EXAMPLE = """lamprey calibrate --selection selection.json --corpus corpus \\
     --target-precision 0.99 --out calibration.json"""

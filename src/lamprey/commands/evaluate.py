@@ -1,12 +1,12 @@
 from pydantic import Field
 
-from lamprey.model.evaluation import Evaluating, evaluate
-from lamprey.model.records import Calibration
-from lamprey.model.score_table import write_scores
-from lamprey.model.trained import ChosenFiles
-from lamprey.progress import log
+from lamprey.arms.evaluate import Evaluating, evaluate
+from lamprey.arms.records import Calibration
+from lamprey.arms.trained import ChosenFiles
+from lamprey.common.outputs import refuse_overwrite, whole_file
+from lamprey.common.progress import log
+from lamprey.evaluation.score_table import write_scores
 from lamprey.settings.base import Seed, Settings, Threads, UserPath
-from lamprey.storage import refuse_overwrite, whole_file
 
 EXAMPLE = """lamprey evaluate --selection selection.json --calibration calibration.json \\
     --corpus corpus --out metrics.json --out-scores scores.parquet"""

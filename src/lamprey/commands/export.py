@@ -1,13 +1,14 @@
 from pydantic import Field
 
-from lamprey.model.export import export
-from lamprey.model.metrics import Metrics
-from lamprey.model.records import Calibration
-from lamprey.model.trained import ChosenFiles
-from lamprey.progress import log
+from lamprey.arms.dorado import DoradoFolder
+from lamprey.arms.export import export
+from lamprey.arms.records import Calibration
+from lamprey.arms.trained import ChosenFiles
+from lamprey.common.outputs import refuse_overwrite, whole_file
+from lamprey.common.progress import log
+from lamprey.evaluation.metrics import Metrics
 from lamprey.settings.base import Settings, UserPath
 from lamprey.settings.calls import Tagging
-from lamprey.storage import refuse_overwrite, whole_file
 
 EXAMPLE = """lamprey export --selection selection.json --calibration calibration.json \\
     --metrics metrics.json --corpus corpus --out model.onnx"""
@@ -21,13 +22,20 @@ class Options(Settings):
     out: UserPath = Field(
         description="The ONNX file to write. Its contract goes beside it as JSON."
     )
+    out_dorado: UserPath | None = Field(
+        None, description="Also write this model folder for Dorado, from an arm of --model dorado."
+    )
 
 
 def run(options: Options) -> None:
     beside = options.out.with_suffix(".json")
     inputs = [options.chosen.selection, options.calibration, options.metrics]
-    refuse_overwrite([options.out, beside], inputs)
+    refuse_overwrite([options.out, beside, options.out_dorado], inputs)
     calibration, metrics = Calibration.load(options.calibration), Metrics.load(options.metrics)
+    chosen, codes = options.chosen.open(), options.tagging.mod_codes
     with whole_file(options.out) as partial:
-        export(options.chosen.open(), calibration, metrics, options.tagging, partial).save(beside)
+        contract = export(chosen, calibration, metrics, options.tagging, partial)
+        if options.out_dorado:
+            DoradoFolder.of(chosen, calibration, codes).save(options.out_dorado)
+        contract.save(beside)
     log.info("wrote %s; it agrees with the trained model on real chunks", options.out)

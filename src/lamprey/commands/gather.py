@@ -1,15 +1,19 @@
+from pathlib import Path
+from tempfile import gettempdir
 from typing import Annotated
 
 from pydantic import Field
 
-from lamprey.errors import LampreyError
-from lamprey.flags import POSITIONAL
+from lamprey.common.outputs import refuse_overwrite
+from lamprey.common.progress import warn
 from lamprey.predict.passes import gather
-from lamprey.predict.settings import Calling, Outputs
-from lamprey.progress import warn
-from lamprey.reads.files import peek_bams
+from lamprey.predict.settings import Outputs
+from lamprey.reads.alignments import Alignments
+from lamprey.reads.paths import find_bams
 from lamprey.settings.base import Settings, Several, Threads, UserPath
-from lamprey.storage import refuse_overwrite
+from lamprey.settings.calls import Calling
+from lamprey.settings.flags import POSITIONAL
+from lamprey.settings.reads import Barcode, BarcodeTable, CramReference, MovesBams
 
 EXAMPLE = """lamprey gather calls/0 calls/1 --bam aligned.bam \\
     --out-bam calls.bam --out-table calls.tsv.gz --out-summary summary.tsv"""
@@ -22,6 +26,10 @@ class Options(Settings):
     bam: Several[UserPath] = Field(
         (), description="For --out-bam: the BAMs that were sharded, in the same order."
     )
+    reference: CramReference = None
+    barcode: Barcode = ""
+    barcode_table: BarcodeTable = None
+    moves_bam: MovesBams = ()
     skip_bad_files: bool = Field(False, description="Go on without BAMs that do not open.")
     calling: Calling
     outputs: Outputs
@@ -29,10 +37,10 @@ class Options(Settings):
 
 
 def run(options: Options) -> None:
-    refuse_overwrite(options.outputs.paths(), options.bam)
-    good, problems = peek_bams(options.bam)
-    if problems and not (options.skip_bad_files and good):
-        raise LampreyError("\n".join(problems))
+    reference, table = options.reference, options.barcode_table
+    found = find_bams([*options.bam, *options.moves_bam])
+    refuse_overwrite(options.outputs.paths(), [*found, reference, table])
+    named = Alignments(options.bam, options.moves_bam, reference, options.barcode, table)
+    bams, _, problems = named.opened(Path(gettempdir()), options.skip_bad_files)
     warn([f"skipped {problem}" for problem in problems])
-    bams = [path for path in options.bam if path in good]
     gather(options.calls, bams, options.calling, options.outputs, options.threads)

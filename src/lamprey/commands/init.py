@@ -2,11 +2,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from lamprey.flags import POSITIONAL
+from lamprey.common.progress import log
 from lamprey.pipeline.bundle import PRESETS
-from lamprey.pipeline.project import CONFIG_FILE, SHEET_FILE, demo_files, own_files, write_project
-from lamprey.progress import log
+from lamprey.pipeline.project import (
+    CONFIG_FILE,
+    SHEET_FILE,
+    demo_files,
+    preset_files,
+    write_project,
+)
 from lamprey.settings.base import Settings, UserPath
+from lamprey.settings.flags import POSITIONAL
 
 EXAMPLE = "lamprey init my_project --preset trna_charging"
 
@@ -20,7 +26,7 @@ class Options(Settings):
 
 def run(options: Options) -> None:
     folder, preset = options.folder, options.preset
-    write_project(folder, own_files(preset) if preset else demo_files())
+    write_project(folder, preset_files(preset) if preset else demo_files())
     config = folder / CONFIG_FILE
     if preset:
         log.info("List your samples in %s, and read through %s. Then:", folder / SHEET_FILE, config)

@@ -2,9 +2,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from lamprey.describe import describe
-from lamprey.flags import POSITIONAL
+from lamprey.report.inspect import describe
 from lamprey.settings.base import Settings, UserPath
+from lamprey.settings.flags import POSITIONAL
 
 EXAMPLE = "lamprey inspect results/models/all/model.onnx"
 

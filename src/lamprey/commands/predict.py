@@ -2,14 +2,15 @@ from pathlib import Path
 
 from pydantic import Field
 
+from lamprey.common.outputs import refuse_overwrite, whole_folder
+from lamprey.common.progress import log, warn
 from lamprey.errors import LampreyError
 from lamprey.predict.calls import CALLS_FILE
 from lamprey.predict.passes import predict
-from lamprey.predict.scoring import Scorer
-from lamprey.predict.settings import Calling, Outputs, Scoring
-from lamprey.progress import log, warn
+from lamprey.predict.scoring import SiteScorer
+from lamprey.predict.settings import Outputs, Scoring
 from lamprey.settings.base import Settings, Threads, UserPath
-from lamprey.storage import refuse_overwrite, whole_folder
+from lamprey.settings.calls import Calling
 
 EXAMPLE = """lamprey predict --model model.onnx --pod5 run/ --bam aligned.bam \\
     --out-bam calls.bam --out-table calls.tsv.gz --out-summary summary.tsv"""
@@ -34,13 +35,13 @@ def run(options: Options) -> None:
 
 
 def _score_only(options: Options, out: Path) -> None:
-    if options.outputs.paths() or options.calling != Calling():
+    if options.outputs != Outputs() or options.calling != Calling():
         raise LampreyError(
             "--out-calls stops before any call is made; "
             "give the other outputs, --threshold and --corpus to lamprey gather"
         )
     refuse_overwrite([out], options.scoring.inputs())
-    scorer = Scorer(options.scoring)
+    scorer = SiteScorer(options.scoring)
     with whole_folder(out, CALLS_FILE) as folder:
         calls = scorer.write(folder, options.threads, lists_fates=True)
         if options.shard:

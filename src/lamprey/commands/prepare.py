@@ -1,11 +1,11 @@
 from pydantic import Field
 
+from lamprey.common.outputs import refuse_overwrite, whole_folder
 from lamprey.corpus.manifest import MANIFEST_FILE
 from lamprey.errors import LampreyError
 from lamprey.reads.cutting import Cutting, Labelling, start_sample
 from lamprey.settings.base import Settings, UserPath
 from lamprey.settings.chunks import StoreMaps
-from lamprey.storage import refuse_overwrite, whole_folder
 
 EXAMPLE = """lamprey prepare --pod5 wt.pod5 --bam wt.bam --motif GTTCGA --offset 2 \\
     --label wt --reference ref.fa --out prepared/wt"""

@@ -2,11 +2,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from lamprey.flags import POSITIONAL
-from lamprey.pipeline.record import RECORD_FILE
-from lamprey.progress import log
+from lamprey.common.outputs import refuse_overwrite, write_text
+from lamprey.common.progress import log
+from lamprey.pipeline.layout import Layout
 from lamprey.settings.base import Settings, Several, UserPath
-from lamprey.storage import refuse_overwrite, write_text
+from lamprey.settings.flags import POSITIONAL
 
 EXAMPLE = "lamprey report results --out results/report.html --out-table results/comparisons.tsv"
 
@@ -31,9 +31,10 @@ def run(options: Options) -> None:
     from lamprey.report.results import Results
     from lamprey.report.table import comparisons_table
 
-    refuse_overwrite([options.out, options.out_table], [options.results / RECORD_FILE])
+    refuse_overwrite([options.out, options.out_table], [Layout(options.results).record])
     results = Results.load(options.results)
     write_text(options.out, render(results, overview.plotted(results, options.plot)))
     if options.out_table:
-        write_text(options.out_table, comparisons_table(results.comparisons.values()))
+        table = comparisons_table(results.comparisons.values(), results.validations.values())
+        write_text(options.out_table, table)
     log.info("%s\nreport: %s", overview.summarise(results), options.out)

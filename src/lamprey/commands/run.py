@@ -1,13 +1,14 @@
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
-from lamprey.flags import POSITIONAL, REMAINDER
 from lamprey.pipeline.invocation import CONFIG_VARIABLE, snakemake_words
 from lamprey.settings.base import Settings, UserPath
+from lamprey.settings.flags import POSITIONAL, REMAINDER
 
 EXAMPLE = """lamprey run config.yaml --cores 8
 lamprey run config.yaml --profile slurm
@@ -23,6 +24,8 @@ class Options(Settings):
 
 
 def run(options: Options) -> None:
+    if not find_spec("snakemake"):
+        raise ModuleNotFoundError(name="snakemake")
     words = snakemake_words(options.config, options.snakemake)
     environment = os.environ | {CONFIG_VARIABLE: str(Path.cwd() / options.config)}
     os.execve(sys.executable, [sys.executable, "-m", "snakemake", *words], environment)

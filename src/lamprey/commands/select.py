@@ -2,14 +2,14 @@ from typing import Annotated
 
 from pydantic import Field
 
+from lamprey.arms.records import Selection
+from lamprey.arms.selection import select
+from lamprey.arms.trained import open_arms
+from lamprey.common.outputs import refuse_overwrite
+from lamprey.common.progress import log
 from lamprey.corpus.store import TensorCorpus
-from lamprey.flags import POSITIONAL
-from lamprey.model.records import Selection
-from lamprey.model.selection import select
-from lamprey.model.trained import open_rivals
-from lamprey.progress import log
 from lamprey.settings.base import Settings, UserPath
-from lamprey.storage import refuse_overwrite
+from lamprey.settings.flags import POSITIONAL
 
 EXAMPLE = "lamprey select arms/trees arms/cnn --corpus corpus --out selection.json"
 
@@ -29,7 +29,7 @@ def run(options: Options) -> None:
     refuse_overwrite([options.out], [options.like])
     corpus = TensorCorpus.open(options.corpus)
     like = Selection.load(options.like) if options.like else None
-    selection = select(open_rivals(options.arms, corpus), corpus, options.out.parent, like)
+    selection = select(open_arms(options.arms, corpus), corpus, options.out.parent, like)
     selection.save(options.out)
-    names = " and ".join(own.name for own in selection.candidates if own.weight)
+    names = " and ".join(candidate.name for candidate in selection.candidates if candidate.weight)
     log.info("chose %s. %s", names, selection.reason)

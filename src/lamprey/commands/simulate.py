@@ -1,9 +1,9 @@
 from pydantic import Field
 
-from lamprey.progress import log
+from lamprey.common.progress import log
 from lamprey.settings.base import Seed, Settings, UserPath
 from lamprey.settings.simulation import Simulation
-from lamprey.simulate.design import MOTIF, OFFSET, SAMPLES, SHEET_FILE
+from lamprey.simulate.design import MOTIF, OFFSET, SHEET_FILE, samples_of
 from lamprey.simulate.experiment import write_experiment
 
 EXAMPLE = "lamprey simulate --reads 500 --out simulated"
@@ -17,5 +17,5 @@ class Options(Settings):
 
 def run(options: Options) -> None:
     write_experiment(options.simulation, options.seed, options.out)
-    samples = f"{len(SAMPLES)} samples of {options.simulation.reads:,} reads"
+    samples = f"{len(samples_of(options.simulation))} samples of {options.simulation.reads:,} reads"
     log.info("%s: %s; the site is %s offset %d", options.out / SHEET_FILE, samples, MOTIF, OFFSET)

@@ -1,11 +1,14 @@
+from contextlib import nullcontext
+
 from pydantic import Field
 
+from lamprey.arms.records import HISTORY_FILE
+from lamprey.common.locks import sole_writer
+from lamprey.common.outputs import refuse_overwrite, whole_folder
 from lamprey.errors import LampreyError
-from lamprey.model.records import HISTORY_FILE
 from lamprey.settings.base import Settings, UserPath
-from lamprey.storage import refuse_overwrite, whole_folder
-from lamprey.training.arm import train_arm
-from lamprey.training.task import Job, Training
+from lamprey.training.arm import checkpoints, train_arm
+from lamprey.training.task import Job, TrainOptions
 
 EXAMPLE = """lamprey train corpus --model cnn --out arms/cnn
 lamprey train corpus --classes '{"uncharged": ["none"], "charged": ["ala", "gly"]}' \\
@@ -13,7 +16,7 @@ lamprey train corpus --classes '{"uncharged": ["none"], "charged": ["ala", "gly"
 
 
 class Options(Settings):
-    training: Training
+    training: TrainOptions
     checkpoint: UserPath | None = Field(
         None, description="Kept until training ends, to resume from. Default: OUT.checkpoint."
     )
@@ -28,7 +31,11 @@ def run(options: Options) -> None:
     if out in checkpoint.resolve().parents:
         raise LampreyError(f"{checkpoint}: lies in the output folder, which is replaced; move it")
     task = training.task()
-    with whole_folder(options.out, HISTORY_FILE) as folder:
-        train_arm(task, Job(training.hardware, training.threads, checkpoint), folder)
-    if training.arm.info.network:
-        checkpoint.unlink()
+    job = Job(training.hardware, training.threads, checkpoint)
+    # Only a network keeps a checkpoint.
+    keeps_checkpoint = training.arm.is_network
+    with sole_writer(checkpoint.resolve(), "training") if keeps_checkpoint else nullcontext():
+        with whole_folder(options.out, HISTORY_FILE) as folder:
+            train_arm(task, job, folder)
+        for path in checkpoints(task, job) if keeps_checkpoint else ():
+            path.unlink()

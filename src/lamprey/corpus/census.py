@@ -9,7 +9,7 @@ from lamprey.corpus.table import ChunkTable
 
 
 def census(table: ChunkTable, *columns: str) -> Counter[tuple[str, ...]]:
-    """The chunks of each combination of values that occurs in some text columns."""
+    """Returns the chunks of each combination of values that occurs in some text columns."""
     counts: Counter[tuple[str, ...]] = Counter()
     for batch in filter(len, table.batches(*columns)):
         coded = [batch[column] for column in columns]

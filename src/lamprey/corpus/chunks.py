@@ -3,15 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from tokenize import TokenError
 from typing import Self
 
 import numpy as np
 
-from lamprey.arrays import Array, offsets_of, ragged_indices
+from lamprey.common.arrays import Array, offsets_of, ragged_indices
 from lamprey.errors import LampreyError
-from lamprey.settings.chunks import CONTEXT, KMER_FLANK, ChunkSpec
+from lamprey.settings.chunks import CONTEXT, KMER_FLANK, UNKNOWN_BASE, ChunkSpec
 
 RAGGED = {"map_offsets": "map_values", "context_offsets": "context_values"}
+
+_CODES = np.full(256, UNKNOWN_BASE, np.uint8)
+_CODES[list(b"ACGTUacgtu")] = [0, 1, 2, 3, 3] * 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +39,7 @@ class Chunks:
 
     @classmethod
     def empty(cls, spec: ChunkSpec) -> Self:
-        """No chunks, in the types and shapes that a corpus stores."""
+        """Returns no chunks, in the types and shapes that a corpus stores."""
         return cls(
             signal=np.zeros((0, *spec.signal_shape), np.float16),
             features=np.zeros((0, *spec.feature_shape), np.float32),
@@ -49,7 +53,9 @@ class Chunks:
 
     @classmethod
     def mapped(cls, folder: Path) -> Self:
-        return cls(**{own.name: np.asarray(map_field(folder, own.name)) for own in fields(cls)})
+        return cls(
+            **{field.name: np.asarray(map_field(folder, field.name)) for field in fields(cls)}
+        )
 
     @classmethod
     def concat(cls, parts: Sequence["Chunks"]) -> Self:
@@ -68,7 +74,7 @@ class Chunks:
         return ((field.name, getattr(self, field.name)) for field in fields(self))
 
     def take(self, rows: Array | slice) -> Self:
-        """Some rows. A slice of consecutive rows copies none of their data."""
+        """Returns some rows. A slice of consecutive rows copies none of their data."""
         ragged = {*RAGGED, *RAGGED.values()}
         taken = {name: array[rows] for name, array in self.arrays() if name not in ragged}
         for name, values_name in RAGGED.items():
@@ -88,7 +94,7 @@ class Chunks:
         return replace(self, **values, **dict.fromkeys(RAGGED, none))
 
     def count_mapped(self) -> int:
-        """The rows that have a map of at least one base, and the context that goes with it."""
+        """Counts the rows that have a map of at least one base, with its context."""
         bases = np.diff(self.map_offsets) - 1
         has_context = np.diff(self.context_offsets) == bases + 2 * CONTEXT
         return int(np.count_nonzero((bases > 0) & has_context))
@@ -98,5 +104,9 @@ def map_field(folder: Path, name: str) -> np.memmap:
     path = folder / f"{name}.npy"
     try:
         return np.load(path, mmap_mode="r")
-    except (FileNotFoundError, ValueError, EOFError) as error:
+    except (FileNotFoundError, ValueError, EOFError, SyntaxError, TokenError) as error:
         raise LampreyError(f"{path}: damaged ({error}); make the corpus again") from None
+
+
+def base_codes(letters: Array) -> Array:
+    return _CODES[letters]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from lamprey.arrays import Array, offsets_of
+from lamprey.common.arrays import Array, offsets_of
 
 
 def numbers(values: Array) -> pa.Array:
@@ -30,11 +30,11 @@ def texts(values: Sequence[str]) -> pa.Array:
 
 
 def coded_text(codes: Array, names: Sequence[str] | pa.Array) -> pa.DictionaryArray:
-    """The text `names[code]` for each code."""
+    """Returns the text `names[code]` for each code."""
     dictionary = names if isinstance(names, pa.Array) else texts(names)
     return pa.DictionaryArray.from_arrays(numbers(codes.astype(np.int32)), dictionary, safe=False)
 
 
 def to_numpy(column: pa.Array | pa.ChunkedArray) -> Array:
-    """A column of numbers with none missing."""
+    """Returns a column of numbers as an array. None may be missing."""
     return np.from_dlpack(column.combine_chunks() if hasattr(column, "chunks") else column)

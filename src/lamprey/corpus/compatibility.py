@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from itertools import combinations
 
+from lamprey.corpus.chemistry import combine, find_mismatch
 from lamprey.corpus.encoding import describe_unmapped
+from lamprey.corpus.fates import GROUP, Fates
 from lamprey.corpus.manifest import Origin, Source
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
-from lamprey.reads.fates import GROUP, Fates
 
 # A fate's shares of two labels are markedly different this far apart, or half as far when one is
 # a multiple of the other. The gap must also lie beyond chance.
@@ -31,29 +32,41 @@ def _differences(first: TensorCorpus, other: TensorCorpus) -> list[str]:
     if first.spec.cut_by != other.spec.cut_by:
         return [f"the tool that cut them ({first.spec.cut_by} and {other.spec.cut_by})"]
     ours, theirs = _traits(first), _traits(other)
-    return first.spec.differences(other.spec) + [
-        f"{trait} ({value} and {theirs[trait]})"
-        for trait, value in ours.items()
-        if value != theirs.get(trait, value)
-    ]
+    stated = [corpus.manifest.origin.chemistry for corpus in (first, other) if len(corpus)]
+    mismatch = find_mismatch(filter(None, stated))
+    differences = [f"chemistry ({mismatch[0]} and {mismatch[1]})"] if mismatch else []
+    return (
+        first.spec.differences(other.spec)
+        + differences
+        + [
+            f"{trait} ({value} and {theirs[trait]})"
+            for trait, value in ours.items()
+            if value != theirs.get(trait, value)
+        ]
+    )
 
 
 def _traits(corpus: TensorCorpus) -> dict[str, object]:
-    """What must agree besides the spec. An empty shard has no say in some of it."""
+    """Returns what must agree besides the spec. An empty shard has no say in some of it."""
     manifest = corpus.manifest
     sites = " or ".join(f"{motif} offset {offset}" for motif, offset in manifest.motifs)
     traits: dict[str, object] = {"motif and offset": sites or "none", **manifest.leech_settings}
     if len(corpus):
-        traits["chemistry"] = manifest.origin.chemistry
         traits["base-to-signal maps"] = "mapped" if corpus.mapped_count else "unmapped"
     return traits
 
 
 def joint_origin(origins: Sequence[Origin]) -> Origin:
+    chemistries = [origin.chemistry for origin in origins if origin.chemistry]
+    # Two may each agree with a third that states less.
+    if mismatch := find_mismatch(chemistries):
+        raise LampreyError(
+            f"the inputs mix {mismatch[0]} and {mismatch[1]}; merge only samples of one chemistry"
+        )
     listings = [origin.ambiguities for origin in origins]
     joined = {name: runs for listing in listings for name, runs in (listing or {}).items()}
     return Origin(
-        chemistry=next((origin.chemistry for origin in origins if origin.chemistry), None),
+        chemistry=combine(chemistries),
         basecallers=tuple(sorted({name for origin in origins for name in origin.basecallers})),
         reference_from=tuple(
             sorted({kind for origin in origins for kind in origin.reference_from})
@@ -109,7 +122,10 @@ def selective_fates(sources: Sequence[Source]) -> list[str]:
 
 
 def _share(fates: Fates, fate: str) -> tuple[float, int]:
-    """Of the attempted reads for their fates, so that absent reads do not dilute it."""
+    """Returns the share of reads that met a fate, and the number of reads that it is a share of.
+
+    A failure is a share of the attempted reads, so that absent reads do not dilute it.
+    """
     total = max(fates.records if GROUP[fate] == "left_out" else fates.attempted, 1)
     return fates.fates[fate] / total, total
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
 from lamprey.settings.split import SplitSettings
 
 TRAIN, VAL, TEST = range(3)
@@ -10,7 +10,7 @@ NO_FOLD = -1
 
 
 def strata(stratum: Array) -> list[Array]:
-    """Each stratum's units, in the order given."""
+    """Returns each stratum's units, in the order given."""
     # The narrowest type sorts fastest.
     narrow = stratum.astype(np.min_scalar_type(stratum.max()))
     order = np.argsort(narrow, kind="stable")
@@ -20,13 +20,14 @@ def strata(stratum: Array) -> list[Array]:
 def deal(
     count: int, settings: SplitSettings, wants_val: bool = True, wants_test: bool = True
 ) -> tuple[Array, Array]:
-    """The split and fold of units in rank order: at least one to each split, while they last."""
+    """Deals ranked units to splits and folds. Each split gets at least one, while they last."""
     split, fold = np.full(count, TRAIN, np.int8), np.full(count, NO_FOLD, np.int8)
     if wants_test and settings.folds:
         fold[:] = np.arange(count) % settings.folds
         split[fold == settings.test_fold] = TEST
     elif wants_test:
-        split[: _share(settings.test_fraction, count, count - 1 - wants_val)] = TEST
+        reserved = 2 if wants_val else 1
+        split[: _share(settings.test_fraction, count, count - reserved)] = TEST
     if wants_val:
         rest = np.flatnonzero(split == TRAIN)
         split[rest[: _share(settings.val_fraction, count, len(rest) - 1)]] = VAL
@@ -38,7 +39,7 @@ def _share(fraction: float, count: int, most: int) -> int:
 
 
 def count_by_label(labels: Array, split: Array, label_count: int) -> Array:
-    """(labels, 3): how many of each label are in each split."""
+    """Counts each label's rows in each split, as (labels, 3)."""
     cells = labels.astype(np.intp) * 3 + split
     return np.bincount(cells, minlength=3 * label_count).reshape(-1, 3)
 

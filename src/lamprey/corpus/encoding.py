@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from lamprey.common.progress import log
 from lamprey.errors import LampreyError
-from lamprey.progress import log
 from lamprey.settings.view import Encoding
 
 
@@ -21,7 +21,10 @@ def choose_encoding(
     fallback: bool | None,
     source: object,
 ) -> Encoding:
-    """With `fallback` unset, only `auto` may fall back."""
+    """Returns the sequence encoding that a corpus with this many mapped rows allows.
+
+    With `fallback` unset, only `auto` may fall back.
+    """
     if asked == "base_onehot":
         return "base_onehot"
     if mapped == total:

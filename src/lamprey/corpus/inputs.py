@@ -14,7 +14,7 @@ from lamprey.errors import LampreyError
 
 
 @dataclass(frozen=True)
-class Input:
+class MergeInput:
     """A corpus whose tensors are not mapped, so that it holds no file open."""
 
     name: str
@@ -24,16 +24,16 @@ class Input:
 
 
 def open_corpus(path: Path) -> TensorCorpus:
-    """A corpus folder, or one file of leech's."""
+    """Opens a corpus folder, or one file of leech's."""
     files = leech_files(path)
     if len(files) > 1:
         raise LampreyError(f"{path}: holds several of leech's files; name one, such as {files[0]}")
     return TensorCorpus.from_npz(files[0]) if files else TensorCorpus.open(path)
 
 
-def open_inputs(paths: Sequence[Path], scratch: Path) -> list[Input]:
+def open_inputs(paths: Sequence[Path], scratch: Path) -> list[MergeInput]:
     """Refuses corpora that do not belong together. leech's are first converted, in `scratch`."""
-    inputs: list[Input] = []
+    inputs: list[MergeInput] = []
     first = None
     for folder, corpus in _corpora(paths, scratch):
         require_compatible(corpus if first is None else first, corpus)
@@ -42,7 +42,7 @@ def open_inputs(paths: Sequence[Path], scratch: Path) -> list[Input]:
         # A spec holds its level table, so all inputs share one.
         spec = inputs[0].manifest.spec if inputs else corpus.spec
         manifest = corpus.manifest.model_copy(update={"spec": spec})
-        inputs.append(Input(str(corpus), folder, corpus.table, manifest))
+        inputs.append(MergeInput(str(corpus), folder, corpus.table, manifest))
     return inputs
 
 

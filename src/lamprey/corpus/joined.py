@@ -1,17 +1,19 @@
 """The rows of several corpora end to end: which are kept, and their table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from lamprey.arrays import Array, first_rows, offsets_of
+from lamprey.common.arrays import Array, first_rows, offsets_of
 from lamprey.corpus import compatibility
 from lamprey.corpus.columns import coded_text, numbers
-from lamprey.corpus.inputs import Input
+from lamprey.corpus.cross_validation import CrossValidation, cross_validation
+from lamprey.corpus.inputs import MergeInput
 from lamprey.corpus.split import Assignment, Rows, Splitting, units
-from lamprey.corpus.table import SCHEMA, SPLIT_SCHEMA, Coded
+from lamprey.corpus.table import CV_FOLD, SCHEMA, SPLIT_SCHEMA, Coded
 from lamprey.corpus.writer import TableWriter
 from lamprey.errors import LampreyError
 from lamprey.settings.split import SPLITS
@@ -20,7 +22,7 @@ from lamprey.settings.split import SPLITS
 class Joined:
     """The inputs' rows end to end, and which of them to keep."""
 
-    def __init__(self, inputs: Sequence[Input], splitting: Splitting) -> None:
+    def __init__(self, inputs: Sequence[MergeInput], splitting: Splitting) -> None:
         self._inputs, self._splitting = [part for part in inputs if len(part.table)], splitting
         if not self._inputs:
             raise LampreyError(f"{inputs[0].name}: holds no chunks; prepare it again")
@@ -38,18 +40,47 @@ class Joined:
             warnings.append(f"reads that are in several inputs, and were kept once: {repeated}")
         return warnings
 
-    def write_table(self, folder: Path) -> Assignment:
-        assignment = self._splitting.assign(self.rows.take(self.keep), self._units()[self.keep])
-        read = written = 0
-        with TableWriter(folder, SPLIT_SCHEMA) as writer:
-            for batch in (b for part in self._inputs for b in part.table.batches(*SCHEMA.names)):
+    def write_table(self, folder: Path) -> tuple[Assignment, CrossValidation | None]:
+        rows, unit = self.rows.take(self.keep), self._units()[self.keep]
+        assignment = self._splitting.assign(rows, unit)
+        crossed = cross_validation(self._splitting, rows, unit, assignment.split)
+        folds = {"fold": assignment.fold}
+        if crossed:
+            assignment, folds[CV_FOLD] = replace(assignment, split=crossed.split), crossed.folds
+        self._write_rows(folder, assignment.split, folds)
+        return assignment, crossed
+
+    def _write_rows(self, folder: Path, split: Array, folds: dict[str, Array]) -> None:
+        further, read, written = self._further_fields(), 0, 0
+        fold_fields = [pa.field(name, pa.int8()) for name in folds]
+        schema = pa.schema([*SCHEMA, SPLIT_SCHEMA.field("split"), *fold_fields, *further])
+        with TableWriter(folder, schema) as writer:
+            for batch in (batch for part in self._inputs for batch in part.table.batches()):
                 kept = self.keep[read : read + len(batch)]
                 rows = batch if kept.all() else batch.filter(numbers(kept))
                 span = slice(written, written + len(rows))
-                added = coded_text(assignment.split[span], SPLITS), numbers(assignment.fold[span])
-                writer.append(pa.Table.from_arrays([*rows.columns, *added], schema=SPLIT_SCHEMA))
+                columns = [
+                    *rows.select(SCHEMA.names).columns,
+                    coded_text(split[span], SPLITS),
+                    *(numbers(fold[span]) for fold in folds.values()),
+                    *(_column_or_nulls(rows, field) for field in further),
+                ]
+                writer.append(pa.Table.from_arrays(columns, schema=schema))
                 read, written = read + len(batch), span.stop
-        return assignment
+
+    def _further_fields(self) -> list[pa.Field]:
+        """Returns the columns that some input has beyond the known ones, to be carried through."""
+        types: dict[str, pa.DataType] = {}
+        for part in self._inputs:
+            for field in next(part.table.batches()).schema:
+                kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+                if types.setdefault(field.name, kind) != kind:
+                    raise LampreyError(
+                        f"{part.name}: its column {field.name} holds {kind}, and another input's "
+                        f"holds {types[field.name]}; rename one"
+                    )
+        known = (*SPLIT_SCHEMA.names, CV_FOLD)
+        return [pa.field(name, kind) for name, kind in types.items() if name not in known]
 
     def _coded(self, column: str) -> Coded:
         return Coded.concat([part.table.codes(column) for part in self._inputs])
@@ -62,7 +93,10 @@ class Joined:
         return np.searchsorted(self._starts, rows, "right") - 1
 
     def _one_copy_of_each_read(self) -> tuple[Array, int]:
-        """A read comes from the input that holds it out furthest, and else from the first."""
+        """Keeps one copy of a repeated read: pinned to test, else val, else train, else the first.
+
+        Returns which rows to keep, and the number of repeated reads.
+        """
         keys = np.concatenate([part.table.numbers("read_key") for part in self._inputs])
         # The usual case is told in a fifth of the memory that grouping the rows takes.
         if self._is_each_read_in_one_place(keys):
@@ -102,3 +136,9 @@ class Joined:
             f"read {ids[int(rows[0] - self._starts[places[0]])]} has two labels: {found} "
             f"(such reads: {len(np.unique(first[clashes])):,}); give each read one label"
         )
+
+
+def _column_or_nulls(rows: pa.RecordBatch, field: pa.Field) -> pa.Array:
+    if field.name in rows.schema.names:
+        return rows[field.name].cast(field.type)
+    return pa.nulls(len(rows), field.type)

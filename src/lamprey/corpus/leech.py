@@ -12,14 +12,13 @@ import numpy as np
 import pyarrow as pa
 from pydantic import ValidationError
 
-from lamprey.arrays import Array, offsets_of
-from lamprey.corpus.chunks import Chunks
+from lamprey.common.arrays import Array, offsets_of
+from lamprey.common.extension import native
+from lamprey.corpus.chunks import Chunks, base_codes
 from lamprey.corpus.columns import coded_text, numbers, texts
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
-from lamprey.corpus.npz import Member
+from lamprey.corpus.npz import NpzArray
 from lamprey.errors import LampreyError
-from lamprey.extension import native
-from lamprey.reads.level_tables import base_codes
 from lamprey.settings.base import explain
 from lamprey.settings.chunks import KMER_FLANK, UNKNOWN_BASE, ChunkSpec
 from lamprey.settings.reads import Sites
@@ -41,15 +40,18 @@ OPTIONAL = (
     "focus_signal_pos",
 )
 # Settings that shape a chunk and have no counterpart in `ChunkSpec`.
-OWN_SETTINGS = ("mask_seq_side", "recover_softclip_signal")
+LEECH_ONLY_SETTINGS = ("mask_seq_side", "recover_softclip_signal")
 REFINEMENT = ("refine_scale_iters", "refine_half_bandwidth", "refine_kmer_center_idx")
 
 Members = dict[str, Array]
-Config = dict[str, Any]
+LeechConfig = dict[str, Any]
 
 
 def leech_files(path: Path) -> list[Path]:
-    """The file itself, or what leech's prepare wrote to this folder. Empty for anything else."""
+    """Returns the file itself, or what leech's prepare wrote to this folder.
+
+    Empty for anything else.
+    """
     if not path.is_dir():
         return [path] if path.suffix == ".npz" else []
     if (path / MANIFEST_FILE).exists():
@@ -92,7 +94,7 @@ class LeechFile(ExitStack):
                     rows[MAP_VALUES] = self._members[MAP_VALUES].read(int(lengths.sum()))
                 yield _chunks(rows, lengths, spec), _table(rows, self._config, self._path)
 
-    def _open_members(self, archive: ZipFile) -> dict[str, Member]:
+    def _open_members(self, archive: ZipFile) -> dict[str, NpzArray]:
         present = {name.removesuffix(".npy") for name in archive.namelist()}
         maps = (MAP_VALUES, MAP_OFFSETS) if present & {MAP_VALUES, MAP_OFFSETS} else ()
         if PICKLED_MAPS in present and not maps:
@@ -104,7 +106,7 @@ class LeechFile(ExitStack):
         if absent := [name for name in (*REQUIRED, *maps) if name not in present]:
             raise KeyError(absent[0])
         wanted = (*REQUIRED, *OPTIONAL, *maps)
-        return {name: Member(archive, name) for name in wanted if name in present}
+        return {name: NpzArray(archive, name) for name in wanted if name in present}
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -122,13 +124,13 @@ class LeechFile(ExitStack):
 
 
 def _first_feature(archive: ZipFile) -> int:
-    """The place, relative to the site, of the first base that has features."""
+    """Returns the place, relative to the site, of the first base that has features."""
     if "feature_starts.npy" not in archive.namelist():
-        return -(Member(archive, "features_flat").shape[2] // 2)
-    return int(Member(archive, "feature_starts").read(1)[0])
+        return -(NpzArray(archive, "features_flat").shape[2] // 2)
+    return int(NpzArray(archive, "feature_starts").read(1)[0])
 
 
-def _manifest(config: Config, members: dict[str, Member], first_feature: int) -> Manifest:
+def _manifest(config: LeechConfig, members: dict[str, NpzArray], first_feature: int) -> Manifest:
     samples, (_, channels, bases) = members[SIGNALS[0]].shape[1], members["features_flat"].shape
     span = config.get("signal_context_bases")
     before = samples // 2 if span else config["signal_context"][0]
@@ -151,13 +153,13 @@ def _manifest(config: Config, members: dict[str, Member], first_feature: int) ->
         raise ValueError(f"it has {channels} channels and {CONFIG_FILE} names {len(spec.channels)}")
     motif = config["motif"] or ()
     sites = Sites(motif=motif, offset=config["motif_offset"] if motif else ())
-    own = (*OWN_SETTINGS, "kmer_table_sha256", *(REFINEMENT if spec.refine else ()))
-    settings = {key: config[key] for key in own if key in config}
+    leech_only = (*LEECH_ONLY_SETTINGS, "kmer_table_sha256", *(REFINEMENT if spec.refine else ()))
+    settings = {key: config[key] for key in leech_only if key in config}
     return Manifest(spec=spec, motifs=sites.motifs, leech_settings=settings)
 
 
 def _letters(values: Array) -> tuple[Array, Array]:
-    """Base codes, padded to the longest text, and each text's length."""
+    """Returns the texts as base codes, padded to the longest, and each text's length."""
     letters = values.astype("S")
     return base_codes(letters.view(np.uint8).reshape(len(values), -1)), np.strings.str_len(letters)
 
@@ -170,7 +172,8 @@ def _chunks(rows: Members, map_lengths: Array, spec: ChunkSpec) -> Chunks:
     context, lengths = _letters(rows.get("sequences_with_kmer_context", np.full(count, "")))
     lengths = np.where(map_lengths > 0, lengths, 0)
     focus_sample = rows.get("focus_signal_pos", np.full(count, spec.window[0]))
-    focus_base = _focus_bases(bounds, offsets, focus_sample - (spec.justify == "end"))
+    within_base = focus_sample - 1 if spec.justify == "end" else focus_sample
+    focus_base = _focus_bases(bounds, offsets, within_base)
     return Chunks(
         signal=np.stack([rows[name] for name in SIGNALS if name in rows], 1).astype(np.float16),
         features=rows["features_flat"].astype(np.float32),
@@ -190,13 +193,13 @@ def _central_bases(sequences: Array) -> Array:
 
 
 def _focus_bases(bounds: Array, offsets: Array, sample: Array) -> Array:
-    """The base of each map that owns the given sample."""
+    """Returns the base of each map that owns the given sample."""
     lengths = np.diff(offsets)
     reached = offsets_of(bounds <= np.repeat(sample, lengths))
     return np.minimum(np.diff(reached[offsets]) - 1, lengths - 2).clip(0)
 
 
-def _table(rows: Members, config: Config, path: Path) -> pa.Table:
+def _table(rows: Members, config: LeechConfig, path: Path) -> pa.Table:
     count = len(rows["read_ids"])
 
     def text(name: str) -> Array:

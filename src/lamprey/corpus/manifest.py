@@ -4,16 +4,24 @@ from typing import ClassVar, Literal
 
 from pydantic import JsonValue
 
-from lamprey.reads.chemistry import Chemistry
-from lamprey.settings.base import Settings
-from lamprey.settings.chunks import ChunkSpec
+from lamprey.settings.base import Settings, added
+from lamprey.settings.chunks import ChunkSpec, Molecule
+from lamprey.settings.document import Document
 from lamprey.settings.split import SplitSettings
-from lamprey.storage import Document
 
 MANIFEST_FILE = "corpus.json"
 
 # The FASTA's runs of ambiguous bases, as start and end, by reference.
 Ambiguities = dict[str, tuple[tuple[int, int], ...]]
+
+
+class Chemistry(Settings):
+    molecule: Molecule
+    pore: str
+    sample_rate: int
+
+    def __str__(self) -> str:
+        return f"{self.molecule.upper()} ({self.pore}, {self.sample_rate} Hz)"
 
 
 class Origin(Settings):
@@ -35,6 +43,8 @@ class Source(Settings):
     chunks: int
     fates: dict[str, int]
     max_failure_fraction: float = 1.0
+    # The POD5s' own ids of their runs, whatever the sheet calls them.
+    acquisitions: tuple[str, ...] = added(())
 
 
 class Manifest(Document):
@@ -52,3 +62,6 @@ class Manifest(Document):
     split: SplitSettings | None = None
     seed: int | None = None
     repeated_reads: int = 0
+    # Under cross-validation: the number of folds, and whether they stand in for test rows.
+    cv_folds: int = added(0)
+    is_pooled: bool = added(False)

@@ -7,19 +7,22 @@ from pathlib import Path
 
 import numpy as np
 
-from lamprey.arrays import Array, blocks
+from lamprey.common.arrays import Array, blocks
+from lamprey.common.outputs import remove
+from lamprey.common.progress import log, progress, warn
 from lamprey.corpus import compatibility
 from lamprey.corpus.chunks import Chunks
-from lamprey.corpus.inputs import Input, open_inputs
+from lamprey.corpus.cross_validation import CrossValidation
+from lamprey.corpus.inputs import MergeInput, open_inputs
 from lamprey.corpus.joined import Joined
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
 from lamprey.corpus.split import Assignment, Splitting
 from lamprey.corpus.writer import ChunkWriter
-from lamprey.progress import log, progress, warn
 from lamprey.settings.split import SPLITS
-from lamprey.storage import remove
 
 BLOCK_BYTES = 64 << 20
+
+Written = tuple[Joined, Assignment, CrossValidation | None]
 
 
 def merge(paths: Sequence[Path], splitting: Splitting, folder: Path) -> None:
@@ -28,7 +31,7 @@ def merge(paths: Sequence[Path], splitting: Splitting, folder: Path) -> None:
     try:
         inputs = open_inputs(paths, scratch)
         manifest, warnings = _joint_manifest(inputs)
-        joined, assignment = _write(inputs, splitting, folder)
+        joined, assignment, crossed = _write(inputs, splitting, folder)
     finally:
         remove(scratch)
     warnings += [*joined.warnings(), *assignment.warnings]
@@ -37,38 +40,42 @@ def merge(paths: Sequence[Path], splitting: Splitting, folder: Path) -> None:
         "split": splitting.settings,
         "seed": splitting.seed,
         "repeated_reads": joined.repeated_reads,
+        "cv_folds": crossed.count if crossed else 0,
+        "is_pooled": bool(crossed and crossed.is_pooled),
     }
     manifest.model_copy(update=settled).save(folder / MANIFEST_FILE)
-    counts = zip(np.bincount(assignment.split), SPLITS, strict=True)
-    shares = ", ".join(f"{count:,} {split}" for count, split in counts)
+    counts = zip(np.bincount(assignment.split, minlength=len(SPLITS)), SPLITS, strict=True)
+    shares = ", ".join(f"{count:,} {split}" for count, split in counts if count)
+    shares += f"; cross-validated in {crossed.count} folds" if crossed else ""
     labels = ", ".join(joined.rows.label.names)
     log.info("merged %s chunks (%s) labelled %s", f"{len(assignment.split):,}", shares, labels)
 
 
-def _write(
-    inputs: Sequence[Input], splitting: Splitting, folder: Path
-) -> tuple[Joined, Assignment]:
-    """Reads are seldom repeated, so the tensors are copied while the table is being worked out."""
+def _write(inputs: Sequence[MergeInput], splitting: Splitting, folder: Path) -> Written:
+    """Writes the joint tensors and their table.
 
-    def describe() -> tuple[Joined, Assignment]:
+    Reads are seldom repeated, so the tensors are copied while the table is being worked out.
+    """
+
+    def describe() -> Written:
         joined = Joined(inputs, splitting)
-        return joined, joined.write_table(folder)
+        return joined, *joined.write_table(folder)
 
-    def is_in_vain() -> bool:
+    def found_repeated_reads() -> bool:
         return table.done() and table.result()[0].repeated_reads > 0
 
     with ThreadPoolExecutor(1) as background:
         table = background.submit(describe)
         everything = np.ones(sum(len(part.table) for part in inputs), bool)
-        _write_chunks(inputs, everything, folder, is_in_vain)
-    joined, assignment = table.result()
+        _write_chunks(inputs, everything, folder, found_repeated_reads)
+    joined, assignment, crossed = table.result()
     if joined.repeated_reads:
         _write_chunks(inputs, joined.keep, folder, lambda: False)
-    return joined, assignment
+    return joined, assignment, crossed
 
 
 def _write_chunks(
-    inputs: Sequence[Input], keep: Array, folder: Path, gives_up: Callable[[], bool]
+    inputs: Sequence[MergeInput], keep: Array, folder: Path, gives_up: Callable[[], bool]
 ) -> None:
     # The writer closes its files first, which stops the copiers.
     with (
@@ -83,7 +90,7 @@ def _write_chunks(
 
 
 def _append_kept(
-    inputs: Sequence[Input], keep: Array, writer: ChunkWriter, copiers: Executor
+    inputs: Sequence[MergeInput], keep: Array, writer: ChunkWriter, copiers: Executor
 ) -> Iterator[int]:
     """Yields the rows written so far, often enough to stop in the middle of a large input."""
     ends = np.cumsum([len(part.table) for part in inputs])
@@ -94,8 +101,8 @@ def _append_kept(
             yield from _append_rows(part, np.flatnonzero(kept), writer)
 
 
-def _append_rows(part: Input, rows: Array, writer: ChunkWriter) -> Iterator[int]:
-    """Mapping each block anew bounds resident memory."""
+def _append_rows(part: MergeInput, rows: Array, writer: ChunkWriter) -> Iterator[int]:
+    """Copies some rows of an input. Each block is mapped anew, which bounds resident memory."""
     spec = part.manifest.spec
     step = 1 + BLOCK_BYTES // (2 * prod(spec.signal_shape) + 4 * prod(spec.feature_shape))
     for block in blocks(rows, step):
@@ -103,8 +110,11 @@ def _append_rows(part: Input, rows: Array, writer: ChunkWriter) -> Iterator[int]
         yield writer.rows
 
 
-def _joint_manifest(inputs: Sequence[Input]) -> tuple[Manifest, list[str]]:
-    """With the inputs' own warnings; new ones come beside it. Stops on a sample's poor yield."""
+def _joint_manifest(inputs: Sequence[MergeInput]) -> tuple[Manifest, list[str]]:
+    """Returns the joint manifest, which holds the inputs' warnings, and any new warnings.
+
+    Stops if a sample's yield is poor.
+    """
     manifests = [part.manifest for part in inputs]
     sources = compatibility.join_shards([source for m in manifests for source in m.sources])
     origin = compatibility.joint_origin([manifest.origin for manifest in manifests])

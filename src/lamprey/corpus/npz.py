@@ -5,10 +5,10 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
 
 
-class Member:
+class NpzArray:
     """One array. Damage is a `ValueError`."""
 
     def __init__(self, archive: ZipFile, name: str) -> None:
@@ -23,7 +23,7 @@ class Member:
             raise ValueError(f"{name} is not stored row by row")
 
     def read(self, count: int) -> Array:
-        """The next rows."""
+        """Returns the next rows."""
         shape = (count, *self.shape[1:])
         size = prod(shape) * self._dtype.itemsize
         if count < 0 or len(data := self._stream.read(size)) != size:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lamprey.arrays import Array, Groups, find, scramble
+from lamprey.common.arrays import Array, Groups, find, scramble
 from lamprey.corpus.dealing import (
     NO_FOLD,
     TEST,
@@ -47,7 +47,7 @@ class Assignment:
 
 
 def split_codes(table: ChunkTable, source: object) -> Array:
-    """Each row's place in `SPLITS`."""
+    """Returns each row's place in `SPLITS`."""
     if "split" not in table.columns:
         raise LampreyError(f"{source}: not split yet; give the output of `lamprey merge`")
     codes, names = table.codes("split")
@@ -55,7 +55,7 @@ def split_codes(table: ChunkTable, source: object) -> Array:
 
 
 def units(table: ChunkTable, manifest: Manifest, by: str, source: object) -> Array:
-    """A key for each row. Rows with one key stay together."""
+    """Returns a key for each row. Rows with one key stay together."""
     if by in ("read", "run"):
         return table.numbers("parent_key")
     codes, names = table.codes("reference")
@@ -93,7 +93,7 @@ class Splitting:
             raise LampreyError(f"{self.like}: split by {theirs.by}, not by {by}; split both alike")
 
     def pinned(self, rows: Rows) -> Array:
-        """The split that each row's sample or run is pinned to, or `FREE`."""
+        """Returns the split that each row's sample or run is pinned to, or `FREE`."""
         pinned = np.full(len(rows.label.codes), FREE, np.int8)
         for code, samples in enumerate(self.pins.by_split):
             pinned[rows.sample.among(samples, "sample")] = code
@@ -113,14 +113,17 @@ class Splitting:
             split, fold = self._by_run(rows, unit, pinned)
         else:
             split, fold = self._by_read(rows, unit, pinned, not self.settings.test_runs)
-        if self.like is not None:
+        if self.like is not None and not self.like.manifest.is_pooled:
             self._follow(self.like, unit, split, fold)
         return Assignment(split, fold, self._judge(rows.label, split, pinned))
 
     def _by_read(
         self, rows: Rows, unit: Array, pinned: Array, draws_test: bool
     ) -> tuple[Array, Array]:
-        """Each sample is dealt on its own. A split with a label's pinned reads gets no others."""
+        """Deals each sample's reads to the splits.
+
+        A split that holds pinned reads of a label gets no other reads of that label.
+        """
         reads = Groups(scramble(unit, self.seed))
         # A read with pieces in several samples goes where it is held out furthest.
         first, pins = reads.first_rows(), reads.greatest(pinned)
@@ -137,7 +140,9 @@ class Splitting:
         return reads.to_rows(split), reads.to_rows(fold)
 
     def _by_run(self, rows: Rows, unit: Array, pinned: Array) -> tuple[Array, Array]:
-        """Runs that hold the same labels are dealt together, but for those with a pinned sample.
+        """Deals whole runs to the test.
+
+        Runs that hold the same labels are dealt together, unless a sample of theirs is pinned.
 
         A sample that is pinned to the test takes its whole run there.
         """
@@ -180,19 +185,26 @@ class Splitting:
         their_units = units(like.table, like.manifest, self.settings.by, like)
         known, first = np.unique(their_units, return_index=True)
         places, found = find(known, unit)
-        split[found] = theirs[first[places[found]]]
+        followed = theirs[first[places[found]]]
+        if like.manifest.cv_folds:
+            # It has no validation rows to follow, so ours stay unless it tests on them.
+            followed[(followed == TRAIN) & (split[found] == VAL)] = VAL
+        split[found] = followed
         fold[found] = like.table.numbers("fold")[first[places[found]]]
 
     def _judge(self, label: Coded, split: Array, pinned: Array) -> list[str]:
-        """Every label needs every split, unless pins alone keep it out and two others remain."""
+        """Refuses a label that is missing from a split, and returns warnings.
+
+        Pins may keep a label out of a split, as long as two other labels are in all three.
+        """
         total = len(label.names)
         counts = count_by_label(label.codes, split, total)
         is_complete = counts.min(axis=1) > 0
         has_free_rows = np.bincount(label.codes[pinned == FREE], minlength=total) > 0
         warnings = []
         for code in np.flatnonzero(~is_complete):
-            name, own = label.names[code], zip(counts[code], SPLITS, strict=True)
-            found = f"(chunks: {', '.join(f'{count:,} {split}' for count, split in own)})"
+            name, by_split = label.names[code], zip(counts[code], SPLITS, strict=True)
+            found = f"(chunks: {', '.join(f'{count:,} {split}' for count, split in by_split)})"
             if has_free_rows[code]:
                 raise LampreyError(f"label {name} is too small to split {found}; {self._remedy()}")
             problem = f"label {name} is pinned out of a split {found}"

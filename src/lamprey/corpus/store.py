@@ -15,7 +15,7 @@ from lamprey.corpus.chunks import RAGGED, Chunks
 from lamprey.corpus.encoding import choose_encoding
 from lamprey.corpus.leech import LeechFile
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
-from lamprey.corpus.table import SCHEMA, TABLE_FILE, ChunkTable
+from lamprey.corpus.table import CV_FOLD, SCHEMA, TABLE_FILE, ChunkTable
 from lamprey.errors import LampreyError
 from lamprey.settings.chunks import ChunkSpec
 from lamprey.settings.view import Encoding
@@ -84,7 +84,7 @@ class TensorCorpus:
 
     @cached_property
     def effective_seq_encoding(self) -> Encoding:
-        """What the encoding `auto` comes to. An error if only some chunks have a map."""
+        """Returns what the encoding `auto` comes to. An error if only some chunks have a map."""
         return choose_encoding(self.mapped_count, len(self), "auto", None, self)
 
     @cached_property
@@ -97,6 +97,8 @@ class TensorCorpus:
             codes, names = self.table.codes(column)
             digest.update(codes.data)
             digest.update(repr(names).encode())
+        if self.manifest.cv_folds:
+            digest.update(self.table.numbers(CV_FOLD).data)
         rows = np.arange(0, len(self), 1 + len(self) // DIGEST_ROWS)
         for _, array in self.chunks.take(rows).arrays():
             digest.update(array.data)
@@ -105,10 +107,15 @@ class TensorCorpus:
 
 def _inconsistency(chunks: Chunks, rows: int, spec: ChunkSpec) -> str | None:
     for (name, array), (_, model) in zip(chunks.arrays(), Chunks.empty(spec).arrays(), strict=True):
-        length = array.size if name in RAGGED.values() else rows + (name in RAGGED)
+        length = rows + 1 if name in RAGGED else rows
+        if name in RAGGED.values():
+            length = array.size
         if array.shape != (length, *model.shape[1:]) or array.dtype != model.dtype:
             return f"{name} is {array.dtype} {array.shape}, for {rows:,} rows"
     for offsets, values in RAGGED.items():
-        if getattr(chunks, offsets)[[0, -1]].tolist() != [0, len(getattr(chunks, values))]:
+        bounds = getattr(chunks, offsets)
+        if bounds[[0, -1]].tolist() != [0, len(getattr(chunks, values))]:
             return f"{offsets} does not fit {values}"
+        if (bounds[1:] < bounds[:-1]).any():
+            return f"{offsets} is out of order"
     return None

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
 from lamprey.corpus.columns import to_numpy
 from lamprey.errors import LampreyError
 
@@ -34,6 +34,8 @@ SCHEMA = pa.schema(
     }
 )
 SPLIT_SCHEMA = SCHEMA.append(pa.field("split", _CATEGORY)).append(pa.field("fold", pa.int8()))
+# A further column of a corpus that is cross-validated.
+CV_FOLD = "cv_fold"
 
 
 @dataclass(frozen=True)
@@ -45,17 +47,20 @@ class Coded:
 
     @classmethod
     def concat(cls, parts: Sequence[tuple[Array, list[str]]]) -> Self:
-        names = sorted({name for _, own in parts for name in own})
+        names = sorted({name for _, part_names in parts for name in part_names})
         places = {name: place for place, name in enumerate(names)}
         kind = np.int16 if len(names) < 2**15 else np.int32
-        recoded = [np.array([places[name] for name in own], kind)[codes] for codes, own in parts]
+        recoded = [
+            np.array([places[name] for name in part_names], kind)[codes]
+            for codes, part_names in parts
+        ]
         return cls(np.concatenate(recoded), names)
 
     def take(self, rows: Array) -> Self:
         return type(self)(self.codes[rows], self.names)
 
     def among(self, wanted: Collection[str], kind: str) -> Array:
-        """Which rows have one of these names, each of which must be known."""
+        """Marks the rows that have one of these names. An unknown name is an error."""
         if unknown := sorted(set(wanted) - set(self.names)):
             known = ", ".join(self.names)
             raise LampreyError(f"no chunk is of the {kind} {unknown[0]}; choose from {known}")
@@ -92,31 +97,35 @@ class ChunkTable:
         return np.concatenate(parts or [to_numpy(self._source.schema.empty_table()[column])])
 
     def codes(self, column: str) -> tuple[Array, list[str]]:
-        """A text column as each row's place among the sorted names that occur, and those names."""
+        """Returns a text column as codes, and the sorted names that the codes stand for."""
         places: dict[str, int] = {}
         codes, start = np.empty(len(self), np.int32), 0
         for batch in self.batches(column):
-            own, dictionary = to_numpy(batch[0].indices), batch[0].dictionary
-            used = np.flatnonzero(np.bincount(own))
+            indices, dictionary = to_numpy(batch[0].indices), batch[0].dictionary
+            used = np.flatnonzero(np.bincount(indices))
             new = np.zeros(len(dictionary), np.int32)
             names = (dictionary[at].as_py() for at in used.tolist())
             new[used] = [places.setdefault(name, len(places)) for name in names]
-            codes[start : start + len(own)] = new[own]
-            start += len(own)
+            codes[start : start + len(indices)] = new[indices]
+            start += len(indices)
         ranks = np.argsort([places[name] for name in sorted(places)]).astype(np.int32)
         return ranks[codes], sorted(places)
 
 
 class _StoredTable:
-    """It keeps no file open, because a merge may have thousands of inputs."""
+    """A table on disk. It keeps no file open, because a merge may have thousands of inputs."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
         with self._opened() as file:
             self.num_rows, self.schema = file.metadata.num_rows, file.schema_arrow
         self._identity = self._identify()
-        if self.schema not in (SCHEMA, SPLIT_SCHEMA):
-            raise LampreyError(f"{path}: damaged (its columns differ); make the corpus again")
+        required = SPLIT_SCHEMA if "split" in self.schema.names else SCHEMA
+        if lacking := [field.name for field in required if field not in list(self.schema)]:
+            raise LampreyError(
+                f"{path}: damaged (its column {lacking[0]} is missing, or of another type); "
+                "make the corpus again"
+            )
 
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
         if self._identify() != self._identity:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
 from lamprey.corpus.chunks import RAGGED, Chunks, map_field
 from lamprey.corpus.columns import coded_text
 from lamprey.corpus.table import TABLE_FILE, ChunkTable
@@ -24,7 +24,7 @@ SECONDS_BETWEEN_LOOKS = 0.2
 
 
 class ChunkWriter(ExitStack):
-    """One `.npy` file for each field."""
+    """Writes one `.npy` file for each field."""
 
     def __init__(self, folder: Path, spec: ChunkSpec) -> None:
         super().__init__()
@@ -72,7 +72,7 @@ class ChunkWriter(ExitStack):
         self._lengths[name] += len(data)
 
     def _copy(self, name: str, stored: np.memmap) -> None:
-        """Reading the file takes half the time of writing from its map."""
+        """Appends a stored array. Reading its file takes half the time of writing from its map."""
         buffer, before = memoryview(bytearray(COPY_BYTES)), self._lengths[name]
         with Path(str(stored.filename)).open("rb") as source:
             source.seek(stored.offset)
@@ -85,7 +85,10 @@ class ChunkWriter(ExitStack):
         self._lengths[name] = before + len(stored)
 
     def _write_headers(self) -> None:
-        """numpy pads a header so that its first dimension can grow in place."""
+        """Writes each file's header.
+
+        numpy pads it so that the first dimension can grow in place.
+        """
         for name, array in self._empty.items():
             shape = (self._lengths[name], *array.shape[1:])
             header = {"descr": array.dtype.str, "fortran_order": False, "shape": shape}
@@ -94,7 +97,7 @@ class ChunkWriter(ExitStack):
 
 
 class TableWriter:
-    """Row groups have a fixed size, so that the file does not depend on how the rows arrived."""
+    """Writes the table in row groups of one size, however the rows arrive."""
 
     def __init__(self, folder: Path, schema: pa.Schema) -> None:
         repetitive = [field.name for field in schema if pa.types.is_dictionary(field.type)]
@@ -124,7 +127,7 @@ class TableWriter:
             self._pending = [rows.slice(ROWS_PER_GROUP)]
 
     def _write_group(self, rows: pa.Table) -> None:
-        """Each column is one array, and each dictionary holds only the group's own names."""
+        """Writes a row group, in which each dictionary holds only the names that the group uses."""
         columns = [
             coded_text(*ChunkTable(rows).codes(name))
             if pa.types.is_dictionary(column.type)

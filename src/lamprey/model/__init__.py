@@ -1,1 +1,1 @@
-"""From trained arms to one ONNX model, and running it. Nothing here imports torch."""
+"""Opens and runs a model file."""

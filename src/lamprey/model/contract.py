@@ -3,13 +3,19 @@
 from typing import ClassVar, Literal
 
 from lamprey.corpus.manifest import Origin
-from lamprey.model.comparisons import Classes
-from lamprey.model.metrics import Scores
-from lamprey.settings.base import Settings
+from lamprey.model.familiar import Familiar
+from lamprey.model.seen import Seen
+from lamprey.model.seen_reads import SeenReads
+from lamprey.model.verdict import Verdict
+from lamprey.settings.base import Settings, added
 from lamprey.settings.calls import Tagging
+from lamprey.settings.channels import CHANNELS
 from lamprey.settings.chunks import ChunkSpec
+from lamprey.settings.classes import Classes
+from lamprey.settings.document import Document
 from lamprey.settings.view import Encoding, InputKind, View
-from lamprey.storage import Document
+from lamprey.stats.error_rates import ErrorRates
+from lamprey.stats.scoring import Scores
 
 METADATA_KEY = "lamprey"
 OUTPUT = "probabilities"
@@ -35,8 +41,19 @@ class Member(Settings):
     inputs: tuple[Input, ...]
 
 
+class Recalibration(Settings):
+    """The reads that a model's probabilities, thresholds and error rates were fitted to anew."""
+
+    samples: tuple[str, ...]
+    reads: SeenReads
+    # Says which chemistries differed, if the reads were of another than the training reads.
+    across_chemistries: str = ""
+
+
 class Contract(Document):
     FORMAT: ClassVar[str] = "lamprey model"
+    VERSION: ClassVar[int] = 2
+    REFUSES_UNKNOWN_KEYS: ClassVar[bool] = True
 
     name: str
     made_by: str
@@ -56,3 +73,24 @@ class Contract(Document):
     tagging: Tagging
     test_metrics: Scores
     corpus_digest: str
+    # What corrects fractions. None in older models, and in those no better than chance.
+    error_rates: ErrorRates | None = added(None)
+    # What the thresholds were placed for.
+    target_precision: float | None = added(None)
+    target_fpr: float | None = added(None)
+    # Older models record neither their training chunks' looks nor their reads.
+    familiar: Familiar | None = added(None)
+    seen_reads: SeenReads | None = added(None)
+    recalibration: Recalibration | None = added(None)
+
+    def version_needed(self) -> int:
+        """Version 2 added level tables of terms, refined channels and the channels of bases."""
+        has_terms = self.spec.levels is not None and bool(self.spec.levels.terms)
+        channels = [CHANNELS[name] for name in self.spec.channels]
+        is_new = has_terms or any(c.is_refined or c.source == "sequence" for c in channels)
+        return 2 if is_new else 1
+
+    verdict: Verdict | None = added(None)
+    seen: Seen | None = added(None)
+    # Of the file that `lamprey verdict` made this one from. It gives the same calls.
+    exported_sha256: str = added("")

@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 import onnxruntime
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
+from lamprey.common.checksum import require_intact
 from lamprey.corpus.chunks import Chunks
 from lamprey.errors import LampreyError
 from lamprey.model.contract import METADATA_KEY, Contract, Member
@@ -31,6 +32,7 @@ class Session:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+            self.metadata: Mapping[str, str] = self._session.get_modelmeta().custom_metadata_map
         except Exception as error:
             # onnxruntime's errors share no other base class.
             cause = str(error).rsplit(" : ", 1)[-1].strip()
@@ -38,10 +40,6 @@ class Session:
 
     def __call__(self, feeds: Mapping[str, Array]) -> Array:
         return self._session.run(None, feeds)[0]
-
-    @property
-    def metadata(self) -> Mapping[str, str]:
-        return self._session.get_modelmeta().custom_metadata_map
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +64,12 @@ class Classifier:
         feeds: dict[str, Array] = {}
         for member in self.members:
             inputs = model_inputs(chunks, self.spec, member.view)
-            feeds |= {own.name: inputs[own.kind] for own in member.inputs}
+            feeds |= {tensor.name: inputs[tensor.kind] for tensor in member.inputs}
         return feeds
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class ModelFile:
     contract: Contract
     classifier: Classifier
 
@@ -81,7 +79,9 @@ class Model:
             raise LampreyError(f"{path}: is a folder; give the model.onnx in it")
         if not path.is_file():
             raise LampreyError(f"{path}: no such file; give the path of a model.onnx")
-        session = Session(path.read_bytes(), threads, path)
+        data = path.read_bytes()
+        require_intact(data, path, "copy it again, or export it again")
+        session = Session(data, threads, path)
         if METADATA_KEY not in session.metadata:
             raise LampreyError(f"{path}: has no lamprey contract; give the model.onnx of a run")
         contract = Contract.from_json(session.metadata[METADATA_KEY], path)
@@ -93,11 +93,11 @@ class Model:
 
 
 def read_contract(path: Path) -> Contract:
-    return Model.open(path).contract
+    return ModelFile.open(path).contract
 
 
 def calls(probabilities: Array, thresholds: tuple[float, ...]) -> Array:
-    """The likeliest class where it reaches its threshold, and else `NO_CALL`."""
+    """Returns the likeliest class where it reaches its threshold, and else `NO_CALL`."""
     likeliest = probabilities.argmax(axis=1)
     is_called = probabilities.max(axis=1) >= np.array(thresholds)[likeliest]
     return np.where(is_called, likeliest, NO_CALL).astype(np.int16)

@@ -8,10 +8,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from lamprey.errors import LampreyError
-from lamprey.flags import nest
 from lamprey.pipeline.config import ArmEntry, Config, Training
 from lamprey.pipeline.names import require_distinct
 from lamprey.settings.base import Settings, explain, nearest
+from lamprey.settings.flags import nest
+from lamprey.settings.start_from import require_network_folder
 from lamprey.settings.training import (
     DEFAULT_ARMS,
     MODELS,
@@ -24,22 +25,36 @@ Flat = dict[str, Any]
 
 
 def resolve_arms(config: Config, source: str) -> dict[str, Arm]:
-    """An arm's own settings win over those under `train`, which win over a default arm's."""
+    """Returns the config's arms by name.
+
+    An arm's own settings win over those under `train`, which win over a default arm's.
+    """
     shared = _given(config.train)
     if not config.arms:
-        return {name: _arm(own | shared, f"{source}: train") for name, own in DEFAULT_ARMS.items()}
+        return {
+            name: _arm(defaults | shared, f"{source}: train")
+            for name, defaults in DEFAULT_ARMS.items()
+        }
     arms: list[tuple[str, Arm]] = []
     for name, entry in config.arms.items():
         place = f"{source}: arms.{name}"
-        own = _given(entry)
-        grid = own.pop("grid", {})
-        if own.get("model") is None and "model" not in grid:
-            own = _by_name(name, place) | shared | {k: own[k] for k in own.keys() - {"model"}}
+        settings = _given(entry)
+        grid = settings.pop("grid", {})
+        if settings.get("model") is None and "model" not in grid:
+            settings = (
+                _by_name(name, place)
+                | shared
+                | {k: settings[k] for k in settings.keys() - {"model"}}
+            )
         else:
-            own = shared | own
-        points = [(label, _arm(own | point, place)) for label, point in _points(name, grid, place)]
+            settings = shared | settings
+        points = [
+            (label, _arm(settings | point, place)) for label, point in _points(name, grid, place)
+        ]
         _refuse_unused({*_given(entry), *grid}, [arm for _, arm in points], place)
         arms += points
+        if len(arms) > MAX_ARMS:
+            raise LampreyError(f"{source}: over the limit of {MAX_ARMS} arms; try fewer")
     require_distinct((name for name, _ in arms), "arm", source)
     return dict(arms)
 
@@ -49,7 +64,7 @@ def _given(settings: Settings) -> Flat:
 
 
 def _by_name(name: str, place: str) -> Flat:
-    """An arm that names no model is the default arm, or the model, of its own name."""
+    """Returns the settings of an arm that names no model: the default arm or model of that name."""
     if name not in DEFAULT_ARMS and name not in MODELS:
         raise LampreyError(f"{place}: it names no model; add model: and one of {', '.join(MODELS)}")
     return dict(DEFAULT_ARMS.get(name, {"model": name}))
@@ -73,10 +88,18 @@ def _word(value: object) -> str:
 
 
 def _arm(flat: Flat, place: str) -> Arm:
-    """Settings that the model has no use for are dropped, so that editing them reruns nothing."""
+    """Builds an arm from flat settings.
+
+    Settings that the model has no use for are dropped, so that editing them reruns nothing.
+    """
     try:
         unused = Arm.model_validate(nest(Arm, flat)).unused_keys()
-        return Arm.model_validate(nest(Arm, {key: flat[key] for key in flat.keys() - unused}))
+        arm = Arm.model_validate(nest(Arm, {key: flat[key] for key in flat.keys() - unused}))
+        if arm.network.start_from:
+            require_network_folder(arm.network.start_from)
+        return arm
+    except LampreyError as error:
+        raise LampreyError(f"{place}: {error}") from None
     except ValidationError as error:
         problem = explain(error, ArmEntry, lambda keys: keys[-1])
         raise LampreyError(f"{place}: {problem}") from None

@@ -2,13 +2,19 @@
 
 import atexit
 import csv
+import json
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lamprey.pipeline.layout import Layout
+from lamprey.common.tables import plain_name
+from lamprey.model.verdict import VerdictFile
+from lamprey.pipeline.layout import Layout, filled, fixed_part
 from lamprey.pipeline.plan import Plan
+from lamprey.scan.record import ScanRecord
+from lamprey.settings.scan import BED_FILE, RECORD_FILE
 
 MOST_LISTED = 10
 LOG_TAIL_BYTES = 20_000
@@ -19,10 +25,12 @@ class Failure:
     rule: str
     wildcards: Sequence[str]
     log: Path | None
+    # What the executor said, such as Slurm's state for the job.
+    executor_message: str = ""
 
 
 def say_last(message: str) -> None:
-    """Snakemake has more to say after its hooks, so this waits for the exit."""
+    """Prints a message at exit, after all that Snakemake has to say."""
     atexit.register(print, f"\n{message}", file=sys.stderr)
 
 
@@ -30,21 +38,74 @@ def success_message(plan: Plan, has_new_report: bool) -> str:
     out = Layout(plan.config.outdir.absolute())
     if not has_new_report:
         return f"The chosen targets are done, in {out.root}."
+    if plan.scans:
+        return _scan_message(plan, out)
     with Path(out.table).open(encoding="utf-8", newline="") as table:
         rows = [row for row in csv.DictReader(table, delimiter="\t") if not row["arm"]]
-    lines = ["Done.", *_first([f"  {_finding(row)}" for row in rows], f"see {out.table}")]
+    lines = ["Done.", *_first([f"  {_finding(row, out)}" for row in rows], f"see {out.table}")]
+    lines += _first([f"  {line}" for line in _given_verdicts(plan)], "see the report")
     if plan.trains:
         lines.append(f"Models:      {out.model.format(comparison='*')}")
+    if plan.config.dorado:
+        lines.append(f"For Dorado:  {out.dorado_folder.format(comparison='*')}")
+        lines += _first(
+            [f"  {_for_dorado(name, out)}" for name in plan.comparisons], "see the report"
+        )
     if plan.predicted:
-        lines.append(f"Predictions: {out.root / 'predictions'}")
+        lines.append(f"Predictions: {fixed_part(out.predictions)}")
+        lines.append(f"Fractions:   {out.fractions}")
+    if len(plan.conditions) > 1:
+        lines.append(f"Differences: {out.differences}")
+        log = Path(out.log("quantify"))
+        said = log.read_text(encoding="utf-8").splitlines() if log.is_file() else []
+        lines += _first([f"  {line}" for line in said], f"see {log}")
     return "\n".join([*lines, f"Report:      {out.report}"])
 
 
-def _finding(row: dict[str, str]) -> str:
-    text = f"{row['comparison']}: test AUROC {float(row['auroc']):.3f}"
-    if row["control_auroc"]:
-        text += f", {float(row['control_auroc']):.3f} at the control sites"
-    return f"{text}; evidence: {row['verdict']}"
+def _scan_message(plan: Plan, out: Layout) -> str:
+    """Ends with the line that trains on the peaks of the comparison that has the most."""
+    folders = {name: filled(out.scan, comparison=name) for name in plan.scans}
+    records = {name: ScanRecord.load(folder / RECORD_FILE) for name, folder in folders.items()}
+    names = sorted(records, key=lambda name: -records[name].peaks)
+    found = _first([f"  {name}: {records[name].finding()}" for name in names], "see the report")
+    places = [f"Scans:       {fixed_part(out.scan)}", f"Report:      {out.report}"]
+    next_step = records[names[0]].next_step(folders[names[0]] / BED_FILE)
+    return "\n".join(["Done.", *found, *places, next_step])
+
+
+def _finding(row: dict[str, str], out: Layout) -> str:
+    name = plain_name(row["comparison"])
+    if row["original_auroc"]:
+        return f"{name}: {_validated(row)}"
+    verdict = VerdictFile.load(filled(out.verdict, comparison=name))
+    text = f"{name}: test AUROC {verdict.auroc:.3f}"
+    if verdict.control_auroc is not None:
+        text += f", {verdict.control_auroc:.3f} at the control sites"
+    return f"{text}; evidence: {verdict.in_brief()}"
+
+
+def _given_verdicts(plan: Plan) -> Iterator[str]:
+    """Yields the poor verdicts of the models that the config names."""
+    for path in plan.config.model:
+        # onnxruntime is slow to import, and only this kind of run needs it here.
+        from lamprey.model.runtime import read_contract
+
+        contract = read_contract(path)
+        if contract.verdict and not contract.verdict.is_usable:
+            yield f"{contract.name}: the model's own evidence: {contract.verdict.in_brief()}"
+
+
+def _for_dorado(name: str, out: Layout) -> str:
+    metrics = json.loads(filled(out.dorado.metrics, comparison=name).read_bytes())
+    verdict = VerdictFile.load(filled(out.dorado.verdict, comparison=name))
+    return f"{name}: test AUROC {metrics['auroc']:.3f}; evidence: {verdict.in_brief()}"
+
+
+def _validated(row: dict[str, str]) -> str:
+    here = f"AUROC {float(row['auroc']):.3f}" if row["auroc"] else "no score"
+    crossed = f"; it was {row['across_chemistries']}" if row["across_chemistries"] else ""
+    tested = f"{float(row['original_auroc']):.3f} in its own test"
+    return f"{here} on the labelled samples, and {tested}{crossed}"
 
 
 def failure_message(failures: Sequence[Failure]) -> str:
@@ -58,12 +119,20 @@ def failure_message(failures: Sequence[Failure]) -> str:
 
 def _describe(failure: Failure) -> str:
     job = f" for {', '.join(failure.wildcards)}" if failure.wildcards else ""
-    cause = _cause(failure.log).replace("\n", "\n         ")
+    cause = _cause(failure).replace("\n", "\n         ")
     log = failure.log.absolute() if failure.log else "none"
     return f"Rule {failure.rule} failed{job}.\n  cause: {cause}\n  log:   {log}"
 
 
-def _cause(log: Path | None) -> str:
+def _cause(failure: Failure) -> str:
+    log, said = failure.log, failure.executor_message
+    if refusal := re.search(r"sbatch failed\. The error message was '(.*?)'\.\n", said, re.DOTALL):
+        return (
+            f"Slurm refused the job: {refusal[1]}\n"
+            "check account, partition, gpus, max_hours and max_memory_gb under cluster"
+        )
+    if problem := re.search(r"submission failed with exception: (.*?)(For further|$)", said, re.S):
+        return f"the job could not be submitted: {problem[1].strip()}"
     if log is None or not log.is_file():
         return "the job never started; Snakemake's messages above say why"
     text = "\n" + log.read_bytes()[-LOG_TAIL_BYTES:].decode(errors="replace").strip()
@@ -71,6 +140,8 @@ def _cause(log: Path | None) -> str:
         return "\n".join(text.rsplit("\nerror: ", 1)[1].splitlines()[:MOST_LISTED])
     if "\nTraceback (most recent call last)" in text or ": error: " in text:
         return text.splitlines()[-1]
+    if (state := re.search(r"SLURM status is: '(\w+)'", said)) and state[1] != "FAILED":
+        return f"it left no message, and Slurm gives its state as {state[1]}"
     return "it was killed and left no message, most often for lack of memory or time"
 
 

@@ -1,29 +1,44 @@
 """The config's comparisons, as the classes of each model."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+from math import comb
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from lamprey.common.tables import RowShape, read_text, split_rows
 from lamprey.errors import LampreyError
-from lamprey.model.comparisons import (
-    Classes,
-    all_pairs,
-    one_against_rest,
-    one_class_a_label,
-    read_leech_file,
-    require_valid,
-)
 from lamprey.pipeline.names import require_distinct
 from lamprey.settings.base import UserPath
+from lamprey.settings.classes import Classes, one_class_a_label, require_valid
 
 # In place of a class's list of labels: every label that no other class has.
 REST = "rest"
+MAX_COMPARISONS = 5_000
+MAX_LABELS = 1_000
+MAX_FILE_BYTES = 5_000_000
 
 
 def _all(labels: Sequence[str]) -> dict[str, Classes]:
     return {"all": one_class_a_label(labels)}
+
+
+def all_pairs(labels: Iterable[str]) -> dict[str, Classes]:
+    pairs = combinations(sorted(set(labels)), 2)
+    return {"_vs_".join(pair): one_class_a_label(pair) for pair in pairs}
+
+
+def one_against_rest(labels: Iterable[str]) -> dict[str, Classes]:
+    """Compares each label with all the others. The one label is the second, positive class."""
+    names = sorted(set(labels))
+    return {
+        f"{one}_vs_rest": {f"not_{one}": tuple(n for n in names if n != one), one: (one,)}
+        for one in names
+    }
 
 
 KEYWORDS = {"all": _all, "all_pairs": all_pairs, "one_against_rest": one_against_rest}
@@ -32,7 +47,15 @@ KEYWORDS = {"all": _all, "all_pairs": all_pairs, "one_against_rest": one_against
 def resolve_comparisons(
     entries: Sequence[Any], labels: Sequence[str], source: str
 ) -> dict[str, Classes]:
-    found = [item for entry in entries for item in _entry(entry, labels, source).items()]
+    if len(labels) > MAX_LABELS:
+        raise LampreyError(
+            f"{source}: the samples have {len(labels):,} labels, over the limit of {MAX_LABELS:,}; "
+            "check that the label column names classes, not reads"
+        )
+    found: list[tuple[str, Classes]] = []
+    for entry in entries:
+        found += _entry(entry, labels, source).items()
+        _require_few(len(found), source)
     if not found:
         raise LampreyError(f"{source}: comparisons is empty; name one, or leave the key out")
     require_distinct((name for name, _ in found), "comparison", source)
@@ -42,8 +65,19 @@ def resolve_comparisons(
     return dict(found)
 
 
+def _require_few(count: int, source: object) -> None:
+    if count > MAX_COMPARISONS:
+        raise LampreyError(
+            f"{source}: over the limit of {MAX_COMPARISONS:,} comparisons; name fewer, "
+            "or train one model of all the labels"
+        )
+
+
 def _entry(entry: object, labels: Sequence[str], source: str) -> dict[str, Classes]:
+    if entry == "all_pairs":
+        _require_few(comb(len(labels), 2), source)
     if isinstance(entry, dict):
+        _require_few(len(entry), source)
         return {
             name: _classes(value, labels, f"{source}: comparison {name}")
             for name, value in entry.items()
@@ -71,8 +105,8 @@ def _classes(value: object, labels: Sequence[str], place: str) -> Classes:
         raise LampreyError(f"{place}: give a list of labels, or each class with its labels")
     if REST in labels and REST in value.values():
         raise LampreyError(f"{place}: {REST} is also a label; write each class as a list of labels")
-    named = {name: _labels(own, place) for name, own in value.items() if own != REST}
-    taken = {label for own in named.values() for label in own}
+    named = {name: _labels(listed, place) for name, listed in value.items() if listed != REST}
+    taken = {label for class_labels in named.values() for label in class_labels}
     rest = tuple(label for label in labels if label not in taken)
     return {name: named.get(name, rest) for name in value}
 
@@ -82,3 +116,33 @@ def _labels(value: object, place: str) -> tuple[str, ...]:
     if not all(isinstance(label, str) for label in listed):
         raise LampreyError(f"{place}: {value} is not a list of labels; write [LABEL, LABEL]")
     return tuple(unicodedata.normalize("NFC", str(label)) for label in listed)
+
+
+def read_leech_file(path: Path) -> dict[str, Classes]:
+    """Reads leech's comparison file.
+
+    A line has four cells with tabs between: a class, its labels with commas between, and the same
+    for the other class.
+    """
+    comparisons: dict[str, Classes] = {}
+    text = read_text(path, MAX_FILE_BYTES)
+    lines = [re.sub(r"\s#.*", "", line).strip() for line in text.split("\n")]
+    for number, cells in split_rows(path, lines, 0, RowShape("\t", (0, 1, 2, 3))):
+        if not any(cells):
+            continue
+        if len(cells) != 4 or not all(cells) or cells[0] == cells[2]:
+            raise LampreyError(
+                f"{path}, line {number}: write four cells with tabs between: a class, its labels, "
+                "another class, its labels"
+            )
+        classes = {cells[0]: _listed(cells[1]), cells[2]: _listed(cells[3])}
+        if comparisons.setdefault("_vs_".join(classes), classes) != classes:
+            raise LampreyError(f"{path}, line {number}: these two classes stand above; rename one")
+        _require_few(len(comparisons), path)
+    if not comparisons:
+        raise LampreyError(f"{path}: it lists no comparison; add a line for each")
+    return comparisons
+
+
+def _listed(cell: str) -> tuple[str, ...]:
+    return tuple(label.strip() for label in cell.split(",") if label.strip())

@@ -12,13 +12,20 @@ from pydantic import (
     model_validator,
 )
 
-from lamprey.predict.settings import Calling, SiteChoice
-from lamprey.settings.base import Seed, Settings, Several, UserPath
-from lamprey.settings.calls import CalibrationSettings, Tagging
-from lamprey.settings.chunks import ChunkSettings, StoreMaps
+from lamprey.settings.base import Seed, Settings, Several, UserPath, added
+from lamprey.settings.calls import (
+    AcrossChemistries,
+    CalibrationSettings,
+    Calling,
+    SiteChoice,
+    Tagging,
+)
+from lamprey.settings.channels import Channel
+from lamprey.settings.chunks import Bases, ChunkSettings, StoreMaps
 from lamprey.settings.reads import Accounting, Filter, ReadFiles, ReferencePath, Sites
+from lamprey.settings.scan import ScanSettings
 from lamprey.settings.simulation import Simulation
-from lamprey.settings.split import SplitSettings
+from lamprey.settings.split import CrossValidate, SplitSettings
 from lamprey.settings.training import (
     Arm,
     ArmAugment,
@@ -46,7 +53,17 @@ class Reading(Accounting):
 
 
 class ChunkStorage(ChunkSettings):
+    feature_bases: tuple[Bases, Bases] = Field(
+        (7, 7), description=ChunkSettings.model_fields["feature_bases"].description
+    )
+    channels: Several[Channel] = Field(
+        (), description="Feature channels. Default: the usual ones that the inputs allow."
+    )
     maps: StoreMaps = True
+
+
+class SplitStage(SplitSettings):
+    cross_validate: CrossValidate = added("auto")
 
 
 class Training(KernelSettings, TreeSettings, ArmAugment, NetworkSettings, Sampling, ViewSettings):
@@ -72,6 +89,7 @@ class Prediction(Calling, SiteChoice):
         "tsv.gz", description="Format of the table of calls."
     )
     write_bam: bool = Field(True, description="Write a BAM with the calls as tags.")
+    across_chemistries: AcrossChemistries = added(False)
 
 
 class Cluster(Settings):
@@ -106,8 +124,16 @@ def _filter_switch(value: object) -> object:
     return {} if switch in ("true", "yes", "on") else value
 
 
+def _control_switch(value: object) -> object:
+    """Turns the ways to write off into empty sites, and the ways to write on into None."""
+    switch = str(value).lower() if value is not None else "auto"
+    if switch in ("false", "no", "off", "none", "[]", ""):
+        return {}
+    return None if switch in ("true", "yes", "on", "auto") else value
+
+
 def _arm_names(value: object) -> object:
-    """A list of models stands for one arm of each; an arm with no settings may be left empty."""
+    """Turns a list of models into one arm of each. An arm with no settings may be left empty."""
     if isinstance(value, str):
         value = [value]
     if isinstance(value, list) and all(isinstance(name, str) for name in value):
@@ -131,7 +157,9 @@ class Config(Settings):
     seed: Seed = 1
     preset: str | None = Field(None, description="Starting settings for one kind of experiment.")
     model: Several[UserPath] = Field(
-        (), description="Existing ONNX models: call every sample with them, and train nothing."
+        (),
+        description="Existing ONNX models: call every sample with them, score them on the "
+        "labelled ones, and train nothing.",
     )
     comparisons: Several[Any] = Field(
         ("all",), description="Which labels each model tells apart. All is one model of them all."
@@ -140,16 +168,21 @@ class Config(Settings):
     shards: Shards = Field(1, description="Jobs that share the reading of each sample.")
     sample_shards: dict[str, Shards] = Field({}, description="Other counts for named samples.")
 
-    sites: Sites = Field(Sites(), description="Where chunks are cut.")
-    control_sites: Sites | None = Field(
-        None, description="Where the classes should not differ; each model is trained there too."
+    sites: Sites = Field(
+        Sites(), description="Where chunks are cut. `sites: scan` finds them, and trains nothing."
+    )
+    scan: ScanSettings | None = added(None, description="What `sites: scan` tests and reports.")
+    control_sites: Annotated[Sites | None, BeforeValidator(_control_switch)] = Field(
+        None,
+        description="Where the classes should not differ; every arm is trained there too. Without "
+        "this key lamprey chooses the sites and trains one quick arm. Empty turns that off.",
     )
     filter: Annotated[FilterStage, BeforeValidator(_filter_switch)] = Field(
         FilterStage(), description="Which reads are used. `filter: false` turns the stage off."
     )
     reading: Reading = Field(Reading(), description="What happens to bad files and reads.")
     chunks: ChunkStorage = Field(ChunkStorage(), description="How a chunk is cut.")
-    split: SplitSettings = Field(SplitSettings(), description="Training, validation and test rows.")
+    split: SplitStage = Field(SplitStage(), description="Training, validation and test rows.")
     train: Training = Field(Training(), description="Settings for every arm.")
     arms: Annotated[dict[str, ArmEntry], BeforeValidator(_arm_names)] = Field(
         {}, description="The arms that each comparison trains, by name."
@@ -158,11 +191,26 @@ class Config(Settings):
         CalibrationSettings(), description="How scores become probabilities and calls."
     )
     tagging: Tagging = Field(Tagging(), description="How calls are written to the BAM.")
+    dorado: bool = added(
+        False, description="Also train a model that Dorado can run, for each comparison."
+    )
     predict: Prediction = Field(Prediction(), description="Which samples are called, and how.")
-    cluster: Cluster = Field(Cluster(), description="Site settings. None of them reruns a job.")
+    cluster: Cluster = Field(Cluster(), description="Cluster settings. None of them reruns a job.")
     simulate: SimulateStage | None = Field(
         None, description="Simulate the samples, as in the demo."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _scan_in_place_of_sites(cls, values: Any) -> Any:
+        """Turns `sites: scan` into no sites, and a section `scan`."""
+        if isinstance(values, dict) and str(values.get("sites")).lower() == "scan":
+            return {"scan": {}} | values | {"sites": {}}
+        return values
+
+    @property
+    def scans(self) -> bool:
+        return self.scan is not None and self.sites.is_empty
 
     @property
     def level_table(self) -> Path | None:

@@ -3,17 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
-from typing import TYPE_CHECKING
 
 from lamprey.errors import LampreyError
-from lamprey.pipeline.sheet import Sample
+from lamprey.pipeline.plan import Plan
 from lamprey.settings.base import nearest
-from lamprey.settings.reads import Sites
-
-if TYPE_CHECKING:
-    from lamprey.pipeline.plan import Plan
-
-CONTROL_DISTANCE = 5
+from lamprey.settings.reads import OVERLAP_BASES, Sites
 
 
 @contextmanager
@@ -24,17 +18,18 @@ def _within(place: str) -> Iterator[None]:
         raise LampreyError(f"{place}: {error}") from None
 
 
-def check_training(plan: "Plan", source: str) -> None:
+def check_training(plan: Plan, source: str) -> None:
     _check_labels(plan)
     _check_sites(plan, source)
     with _within(f"{source}: chunks"):
         plan.config.chunks.check_inputs(plan.has_levels)
     _check_pins(plan, source)
     _check_views(plan, source)
+    _check_confound(plan, source)
     _check_class_names(plan, source)
 
 
-def _check_sites(plan: "Plan", source: str) -> None:
+def _check_sites(plan: Plan, source: str) -> None:
     config = plan.config
     lacking = [sample for sample in plan.labelled if not (sample.bed or sample.anchors)]
     if lacking and not config.sites.motif:
@@ -43,11 +38,9 @@ def _check_sites(plan: "Plan", source: str) -> None:
             f"{source}: it names no sites{whose}; "
             "add a line such as sites: {motif: CG, offset: 0}, or a preset"
         )
-    if config.control_sites and config.control_sites.is_empty:
-        raise LampreyError(f"{source}: control_sites is empty; give a motif, or leave the key out")
-    if config.control_sites and _overlaps(config.control_sites, config.sites):
+    if plan.control_sites and _overlaps(plan.control_sites, config.sites):
         raise LampreyError(
-            f"{source}: control_sites lies within {CONTROL_DISTANCE} bases of sites, where the "
+            f"{source}: control_sites lies within {OVERLAP_BASES} bases of sites, where the "
             "pore still feels them; choose a site further away"
         )
 
@@ -56,27 +49,19 @@ def _overlaps(control: Sites, sites: Sites) -> bool:
     if (control.bed, control.anchors) != (sites.bed, sites.anchors):
         return False
     return control == sites or any(
-        motif == other and abs(offset - its) <= CONTROL_DISTANCE
+        motif == other and abs(offset - its) <= OVERLAP_BASES
         for (motif, offset), (other, its) in product(control.motifs, sites.motifs)
     )
 
 
-def _check_labels(plan: "Plan") -> None:
+def _check_labels(plan: Plan) -> None:
     if all(sample.split == "test" for sample in plan.labelled):
         raise LampreyError(
             f"{plan.config.samples}: every labelled sample is pinned to test; unpin some"
         )
-    owners: dict[object, Sample] = {}
-    for sample in (sample for sample in plan.labelled if sample.label):
-        other = owners.setdefault((sample.pod5, sample.bam, sample.bed, sample.anchors), sample)
-        if other.label != sample.label:
-            raise LampreyError(
-                f"{plan.config.samples}: {other.name} and {sample.name} have the same files but "
-                "different labels; give each sample its own"
-            )
 
 
-def _check_pins(plan: "Plan", source: str) -> None:
+def _check_pins(plan: Plan, source: str) -> None:
     if any(plan.pins.by_split):
         # It needs numpy, which is slow to import.
         from lamprey.corpus.split import Splitting
@@ -85,7 +70,7 @@ def _check_pins(plan: "Plan", source: str) -> None:
             Splitting(plan.config.split, plan.pins, plan.config.seed)
 
 
-def _check_views(plan: "Plan", source: str) -> None:
+def _check_views(plan: Plan, source: str) -> None:
     chunks = plan.config.chunks
     for name, arm in plan.arms.items():
         for key, stored in (("crop", "window"), ("crop_bases", "feature_bases")):
@@ -97,9 +82,18 @@ def _check_views(plan: "Plan", source: str) -> None:
                 )
 
 
-def _check_class_names(plan: "Plan", source: str) -> None:
+def _check_confound(plan: Plan, source: str) -> None:
+    is_by_sample = any(arm.sampling.confound == "sample" for arm in plan.arms.values())
+    if is_by_sample and not any(sample.read_labels for sample in plan.labelled):
+        raise LampreyError(
+            f"{source}: confound: sample needs samples that hold several classes, and each has "
+            "one label; label them with read_labels, or leave confound out"
+        )
+
+
+def _check_class_names(plan: Plan, source: str) -> None:
     config, prior = plan.config, plan.config.calibration.prior
-    known = list(dict.fromkeys(name for own in plan.comparisons.values() for name in own))
+    known = list(dict.fromkeys(name for classes in plan.comparisons.values() for name in classes))
     uncharged = config.tagging.uncharged_class
     named = {
         "tagging.mod_codes": list(config.tagging.mod_codes),
@@ -121,7 +115,7 @@ def _check_class_names(plan: "Plan", source: str) -> None:
             )
 
 
-def check_prediction(plan: "Plan", source: str) -> None:
+def check_prediction(plan: Plan, source: str) -> None:
     predict = plan.config.predict
     if predict.bed or predict.anchors or predict.all_motif_sites:
         return
@@ -134,10 +128,16 @@ def check_prediction(plan: "Plan", source: str) -> None:
                 )
 
 
-def check_outdir(plan: "Plan", source: str) -> None:
+def check_outdir(plan: Plan, source: str) -> None:
     outdir = plan.config.outdir
     if outdir.is_file():
         raise LampreyError(f"{source}: outdir {outdir} is a file; name a folder")
+    for folder in {path for sample in plan.samples for path in (*sample.bam, *sample.moves_bam)}:
+        if outdir.resolve().is_relative_to(folder.resolve()):
+            raise LampreyError(
+                f"{source}: outdir lies in the BAM folder {folder}, where the BAMs that lamprey "
+                "writes would be taken for input; choose another outdir"
+            )
     if plan.trains and plan.config.filter.write_pod5:
         for folder in {path for sample in plan.samples for path in sample.pod5}:
             if outdir.resolve().is_relative_to(folder.resolve()):

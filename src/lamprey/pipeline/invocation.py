@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lamprey.errors import LampreyError
 from lamprey.pipeline.bundle import PROFILES, SNAKEFILE
-from lamprey.pipeline.provenance import earlier_run, is_home
+from lamprey.pipeline.provenance import earlier_run, is_working_directory_of
 from lamprey.pipeline.yaml_text import read_yaml
 from lamprey.settings.base import Written, usual_threads
 
@@ -26,7 +26,12 @@ def snakemake_words(config: Path, given: Sequence[str]) -> list[str]:
     parser.add_argument("--profile", action="append", default=[])
     parser.add_argument("--report", type=Path, nargs="?", const=Path("snakemake-report.html"))
     known, others = parser.parse_known_args(given)
-    words = ["--snakefile", str(SNAKEFILE), "--directory", known.directory or str(_home(config))]
+    words = [
+        "--snakefile",
+        str(SNAKEFILE),
+        "--directory",
+        known.directory or str(_working_directory(config)),
+    ]
     words += [f"--profile={_profile(name, config)}" for name in known.profile]
     words += [f"--report={known.report.absolute()}"] if known.report else []
     if not known.profile and not any(word.startswith(CORE_FLAGS) for word in others):
@@ -34,20 +39,20 @@ def snakemake_words(config: Path, given: Sequence[str]) -> list[str]:
     return [*words, *others]
 
 
-def _home(config: Path) -> Path:
-    """Where Snakemake keeps its state: as for the earlier run, else beside the config."""
+def _working_directory(config: Path) -> Path:
+    """Returns where Snakemake keeps its state: as for the earlier run, else beside the config."""
     folder = config.parent.resolve()
     named = read_yaml(config).get("outdir")
     outdir = folder / os.path.expanduser(named if isinstance(named, Written) else "results")  # noqa: PTH111
     if record := earlier_run(outdir):
         for directory in (folder, Path(record.directory)):
-            if is_home(directory, record):
+            if is_working_directory_of(directory, record):
                 return directory
     return folder if os.access(folder, os.W_OK) else Path.cwd()
 
 
 def _profile(name: str, config: Path) -> str:
-    """`slurm` is the one here, else the one beside the config, else the installed one."""
+    """Finds the profile `slurm`: here, else beside the config, else the installed one."""
     if name != "slurm" or Path(name).is_dir():
         return name
     beside = config.parent / name

@@ -1,22 +1,27 @@
 """Each job's settings, from its wildcards. A job gets only those that change its result."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from lamprey.flags import flag_words, to_flags
-from lamprey.model.comparisons import Classes
-from lamprey.pipeline.layout import Layout, shard_names
+from lamprey.pipeline.barcodes import BarcodedRun, cram_reference, dealt
+from lamprey.pipeline.layout import Layout, filled, shard_names
 from lamprey.pipeline.names import folder_name
 from lamprey.pipeline.plan import Plan
 from lamprey.pipeline.sheet import Sample
 from lamprey.pipeline.sources import paths_in
-from lamprey.predict.settings import Calling, SiteChoice
 from lamprey.settings.base import Settings
+from lamprey.settings.calls import Calling, SiteChoice
+from lamprey.settings.channels import BASE_CHANNELS, USUAL_REFINED
 from lamprey.settings.chunks import Anchoring, ChunkSettings
-from lamprey.settings.reads import Accounting, Filter, Sites
+from lamprey.settings.classes import Classes
+from lamprey.settings.flags import flag_words, to_flags
+from lamprey.settings.mod_codes import misplaced, site_bases
+from lamprey.settings.reads import Accounting, Filter, ReadFiles, SiteMotifs, Sites
+from lamprey.settings.scan import SCAN_FILES
 from lamprey.settings.simulation import Simulation
-from lamprey.settings.training import Arm
+from lamprey.settings.split import SplitSettings
+from lamprey.settings.training import Arm, Sampling
+from lamprey.settings.view import ViewSettings
 
 Part = TypeVar("Part", bound=Settings)
 
@@ -26,6 +31,8 @@ class Wildcards(Protocol):
     shard: str
     comparison: str
     arm: str
+    model: str
+    pool: str
 
 
 class Call:
@@ -44,7 +51,7 @@ class Call:
 
 
 def part(settings: Settings, kind: type[Part]) -> Part:
-    """The settings of a base class."""
+    """Returns only those settings that the base class `kind` declares."""
     return kind.model_validate({key: getattr(settings, key) for key in kind.model_fields})
 
 
@@ -53,11 +60,17 @@ class Jobs:
         self.plan, self._config, self._out = plan, plan.config, Layout(plan.config.outdir)
         self.samples = {folder_name(sample.name): sample for sample in plan.samples}
         self.comparisons = {folder_name(name): name for name in plan.comparisons}
+        self.scans = {folder_name(name): name for name in plan.scans}
         self.arms: dict[str, Arm] = {folder_name(name): arm for name, arm in plan.arms.items()}
         self.labelled = [folder_name(sample.name) for sample in plan.labelled]
         self.predicted = [folder_name(name) for name in plan.predicted]
+        self.demuxed = f"{self._out.root}/barcodes/{{pool}}"
+        self._pool_of = {s.name: BarcodedRun.of(s) for s in plan.samples if s.barcode}
+        self.pools = {pool.name: pool for pool in self._pool_of.values()}
+        self.given_models = {folder_name(n): c.file for n, c in plan.callers.items() if c.file}
         # Made once, as there may be thousands of training jobs.
         self._arm_calls = {name: Call(arm) for name, arm in self.arms.items()}
+        self._impure = [sample for sample in plan.labelled if sample.purity != 1]
         self._seed = str(plan.config.seed)
         self._filter = part(plan.config.filter, Filter)
 
@@ -75,14 +88,18 @@ class Jobs:
         assert stage is not None
         return Call(part(stage, Simulation), seed=str(stage.seed))
 
+    def demux(self, job: Wildcards) -> Call:
+        skips_bad = self._config.reading.skip_bad_files or None
+        return Call(**vars(self.pools[job.pool]), skip_bad_files=skips_bad)
+
     def check(self, job: Wildcards) -> Call:
         config, sample = self._config, self.samples[job.sample]
         sites = self._sites(sample)
-        if sample not in self.plan.labelled:
+        if not (self.plan.trains and sample.is_labelled):
             choice = self._site_choice(sample)
             sites = sites.model_copy(update={"bed": choice.bed, "anchors": choice.anchors})
         return Call(
-            sample.files(config.reading.skip_bad_files),
+            self._files(sample),
             sites,
             part(config.chunks, Anchoring),
             self._filter,
@@ -90,25 +107,50 @@ class Jobs:
             reference=sample.reference,
             read_labels=sample.read_labels if self.plan.trains else None,
             levels=config.level_table if self.plan.trains else None,
+            mod_codes=self._unconfirmed_codes(),
+            for_scan=config.scans or None,
         )
 
+    def _unconfirmed_codes(self) -> dict[str, str]:
+        """Returns no codes if the motifs show that they suit, so that editing one reruns little."""
+        codes, bases = self._config.tagging.mod_codes, site_bases(self._config.sites.motifs)
+        return codes if self.plan.trains and misplaced(codes, bases) else {}
+
     def levels(self, _: Wildcards) -> Call:
-        """The sheet and the reference go as text, not as inputs: editing them keeps the table."""
+        """Returns the call that settles the level table, less the sheet's path."""
         config = self._config
         return Call(
             part(config.chunks, Anchoring),
-            samples=str(config.samples),
-            reference=config.reference and str(config.reference),
+            part(config.sites, SiteMotifs),
+            self._filter,
+            reference=config.reference,
             table=config.level_table,
+            test_runs=config.split.test_runs,
+            demuxed=self._demuxed([s for s in self.plan.labelled if s.split != "test"]),
             skip_bad_files=config.reading.skip_bad_files or None,
         )
 
+    def level_reads(self, _: Wildcards) -> Call:
+        """Returns what `levels` takes from the sheet, so that a change there gives a new table.
+
+        A user's own table stays whatever the samples. No label matters to either.
+        """
+        samples = [] if self._config.level_table else self.plan.labelled
+        calls = [
+            Call(s.files(False), reference=s.reference, run=s.run, read_labels=s.read_labels)
+            for s in samples
+            if s.split != "test"
+        ]
+        return sum(sorted(calls, key=lambda call: call.flags), Call())
+
     def shard(self, job: Wildcards) -> Call:
         bams = [self._shard_bam(job.sample, shard) for shard in self.shards(job.sample)]
-        return Call(self.samples[job.sample].files(self._config.reading.skip_bad_files), out=bams)
+        sample = self.samples[job.sample]
+        return Call(self._files(sample), reference=cram_reference(sample), out=bams)
 
     def bam_filter(self, job: Wildcards) -> Call:
-        return Call(self._filter, **self._reads(job), shard=self.is_sharded(job) or None)
+        fasta, is_shard = cram_reference(self.samples[job.sample]), self.is_sharded(job) or None
+        return Call(self._filter, **self._reads(job), reference=fasta, shard=is_shard)
 
     def prepare(self, job: Wildcards) -> Call:
         reads = self._reads(job)
@@ -117,15 +159,65 @@ class Jobs:
         return self._prepare(job, self._sites(self.samples[job.sample]), reads)
 
     def control_prepare(self, job: Wildcards) -> Call:
-        """It reads the original POD5s, so that it never brings a temporary one back."""
+        """Returns the call that cuts chunks at the control sites.
+
+        It reads the original POD5s, so that it never brings a temporary one back.
+        """
         assert self._config.control_sites is not None
         return self._prepare(job, self._config.control_sites, self._reads(job))
 
+    def tally(self, job: Wildcards) -> Call:
+        config, sample = self._config, self.samples[job.sample]
+        return Call(
+            self._filter,
+            part(config.reading, Accounting),
+            **self._reads(job),
+            reference=sample.reference,
+            molecule=config.chunks.molecule,
+            sample=sample.name,
+            label=sample.label,
+            read_labels=sample.read_labels,
+        )
+
+    def scan(self, job: Wildcards) -> Call:
+        assert self._config.scan is not None
+        return Call(self._config.scan, classes=self.plan.scans[self.scans[job.comparison]])
+
+    def scanned_samples(self, job: Wildcards) -> list[str]:
+        return [folder_name(name) for name in self.plan.scanned[self.scans[job.comparison]]]
+
+    def scan_outputs(self) -> list[str]:
+        listings = ["read_fates.tsv"] if self._config.reading.read_fates else []
+        return [f"{self._out.scan}/{name}" for name in (*SCAN_FILES, *listings)]
+
     def merge(self, _: Wildcards) -> Call:
-        return Call(self._config.split, self.plan.pins, seed=self._seed)
+        split = part(self._config.split, SplitSettings)
+        # An earlier arm may have learned from the reads that cross-validation would score.
+        starts_from_earlier = any(arm.network.start_from for arm in self.arms.values())
+        if split.cross_validate == "auto" and starts_from_earlier:
+            split = split.model_copy(update={"cross_validate": "never"})
+        return Call(split, self.plan.pins, seed=self._seed)
 
     def train(self, job: Wildcards) -> Call:
+        labels = {label for grouped in self._classes(job).values() for label in grouped}
+        impure = (s for s in self._impure if s.label in labels or s.read_labels)
+        return self.control_train(job) + Call(purity={s.name: s.purity for s in impure})
+
+    def control_train(self, job: Wildcards) -> Call:
+        """Returns the call without purities: what differs between runs is in all their reads."""
         return self._arm_calls[job.arm] + Call(classes=self._classes(job), seed=self._seed)
+
+    def control(self, _: Wildcards) -> Call:
+        """Returns the call that chooses control sites. Its arm sees what all arms are to see."""
+        config = self._config
+        return Call(
+            self.plan.pins,
+            part(config.train, ViewSettings),
+            part(config.train, Sampling),
+            demuxed=self._demuxed(self.plan.labelled),
+            reference=config.reference,
+            skip_bad_files=config.reading.skip_bad_files or None,
+        )
 
     def calibrate(self, job: Wildcards) -> Call:
         settings, classes = self._config.calibration, self._classes(job)
@@ -148,18 +240,24 @@ class Jobs:
             self._site_choice(sample),
             self._filter,
             Accounting(max_failure_fraction=config.reading.max_failure_fraction),
-            model=list(self.model_files().values()),
+            model=self.calling_files(),
             **self._reads(job),
             reference=sample.reference,
             molecule=config.chunks.molecule,
+            across_chemistries=config.predict.across_chemistries or None,
+            read_labels=sample.read_labels if sample.name in self.plan.sharing_files else None,
         )
 
     def gather(self, job: Wildcards) -> Call:
         predict = self._config.predict
+        within = tuple(map(str, self.plan.nestings))
+        sample = self.samples[job.sample]
+        files = self._files(sample)
+        copied = {"bam": files.bam, "barcode": files.barcode, "reference": cram_reference(sample)}
         return Call(
-            part(predict, Calling),
+            part(predict, Calling).model_copy(update={"within": within}),
             corpus=Path(self._out.corpus) if self.plan.trains else None,
-            bam=self.samples[job.sample].bam if predict.write_bam else None,
+            **(copied if predict.write_bam else {}),
             skip_bad_files=self._config.reading.skip_bad_files or None,
             **{
                 f"out_{kind}": [path.format(sample=job.sample) for path in paths]
@@ -167,30 +265,48 @@ class Jobs:
             },
         )
 
+    def validate(self, job: Wildcards) -> Call:
+        """Returns the call that scores a model on the labelled samples, less the sheet's path."""
+        predict, samples = self._config.predict, self.plan.validated
+        return Call(
+            Calling(threshold=predict.threshold, corpus=predict.corpus),
+            model=self.given_models[job.model],
+            results=str(self._out.root),
+            shards={sample.name: self.plan.shard_count(sample) for sample in samples},
+            seed=self._seed,
+        )
+
+    def validated_labels(self, _: Wildcards) -> Call:
+        """Returns the tables of labels that `validate` finds in the sheet."""
+        return Call(read_labels=[s.read_labels for s in self.plan.validated if s.read_labels])
+
     def model_files(self) -> dict[str, Path]:
         return {
-            name: caller.file or Path(self._out.model.format(comparison=folder_name(name)))
+            name: caller.file or filled(self._out.model, comparison=name)
             for name, caller in self.plan.callers.items()
         }
 
-    def prediction_outputs(self) -> dict[str, list[str]]:
-        """One sample's files, by the flag of `gather` that writes them."""
-        folder, predict = self._out.predictions, self._config.predict
-        outputs = {
-            kind: [f"{folder}/{folder_name(name)}.{ending}" for name in self.plan.callers]
-            for kind, ending in self._endings()
-        }
-        outputs["warnings"] = [f"{folder}/warnings.txt"]
-        return outputs | ({"bam": [f"{folder}/calls.bam"]} if predict.write_bam else {})
+    def calling_files(self) -> list[Path]:
+        """Returns the models that call. This run's lack the control's verdict, and so its edits."""
+        return [
+            caller.file or filled(self._out.exported, comparison=name)
+            for name, caller in self.plan.callers.items()
+        ]
 
-    def _endings(self) -> Iterator[tuple[str, str]]:
-        yield "table", f"calls.{self._config.predict.table}"
-        yield "summary", "summary.tsv"
-        yield "fates", "fates.json"
-        if any(caller.has_mod_codes for caller in self.plan.callers.values()):
-            yield "bedmethyl", "bed"
+    def prediction_outputs(self) -> dict[str, list[str]]:
+        """Returns one sample's files, by the flag of `gather` that writes them."""
+        out, predict, models = self._out, self._config.predict, self.plan.callers
+        by_model = {"table": out.call_table, "summary": out.summary, "fates": out.call_fates}
+        if any(caller.has_mod_codes for caller in models.values()):
+            by_model["bedmethyl"] = out.bedmethyl
         if self._config.reading.read_fates:
-            yield "read_fates", "read_fates.tsv"
+            by_model["read_fates"] = out.read_fates
+        outputs = {
+            kind: [str(filled(path, model=name, format=predict.table)) for name in models]
+            for kind, path in by_model.items()
+        }
+        outputs["warnings"] = [out.call_warnings]
+        return outputs | ({"bam": [out.called_bam]} if predict.write_bam else {})
 
     def _classes(self, job: Wildcards) -> Classes:
         return self.plan.comparisons[self.comparisons[job.comparison]]
@@ -204,22 +320,42 @@ class Jobs:
             return chosen
         return SiteChoice(bed=sample.bed, anchors=sample.anchors)
 
+    def _demuxed(self, samples: list[Sample]) -> list[Path]:
+        """Returns the folders that hold these samples' barcodes."""
+        names = {self._pool_of[sample.name].name for sample in samples if sample.barcode}
+        return [Path(self.demuxed.format(pool=name)) for name in sorted(names)]
+
+    def _files(self, sample: Sample) -> ReadFiles:
+        """Returns the files that jobs read: for a barcode, its own BAM in place of the run's."""
+        as_read = dealt(sample, *self._demuxed([sample])) if sample.barcode else sample
+        return as_read.files(self._config.reading.skip_bad_files)
+
     def _reads(self, job: Wildcards) -> dict[str, object]:
-        """A shard's BAM holds the move tables, wherever they came from."""
-        files = self.samples[job.sample].files(self._config.reading.skip_bad_files)
+        """Returns the flags that name a job's reads.
+
+        A shard's BAM already holds the move tables.
+        """
+        files = self._files(self.samples[job.sample])
         reads = dict(files) | {"skip_bad_files": files.skip_bad_files or None}
         if self.is_sharded(job):
             reads |= {"bam": self._shard_bam(job.sample, job.shard), "moves_bam": None}
         return reads
 
     def _shard_bam(self, sample: str, shard: str) -> str:
-        return f"{self._out.shards.format(sample=sample)}/{shard}.bam"
+        return self._out.shard_bam.format(sample=sample, shard=shard)
+
+    def _chunks(self) -> ChunkSettings:
+        """Unless the config names channels, adds the bases and the refined map to the standard."""
+        chunks, has_levels = part(self._config.chunks, ChunkSettings), self.plan.has_levels
+        refined = USUAL_REFINED if has_levels and not chunks.refine else ()
+        usual = (*chunks.standard_channels(has_levels), *BASE_CHANNELS, *refined)
+        return chunks.model_copy(update={"channels": chunks.channels or usual})
 
     def _prepare(self, job: Wildcards, sites: Sites, reads: dict[str, object]) -> Call:
         config, sample = self._config, self.samples[job.sample]
         return Call(
             sites,
-            part(config.chunks, ChunkSettings),
+            self._chunks(),
             self._filter,
             part(config.reading, Accounting),
             **reads,

@@ -2,45 +2,89 @@
 
 from pathlib import Path
 
+from lamprey.pipeline.names import folder_name
+
 
 class ModelLayout:
-    """A corpus and the models that train on it, at the sites or at the control sites."""
+    """A corpus and the models that train on it, for one purpose: the main one has no name."""
 
-    def __init__(self, root: Path) -> None:
-        self.prepared = f"{root}/prepared/{{sample}}/{{shard}}"
-        self.corpus = f"{root}/corpus"
-        folder = f"{root}/models/{{comparison}}"
+    def __init__(self, results: Path, name: str = "") -> None:
+        self.root, self.name = results, name
+        self.is_control, self.is_dorado = name == "control", name == "dorado"
+        base = results / name
+        self.prepared = f"{base}/prepared/{{sample}}/{{shard}}"
+        self.corpus = f"{base}/corpus"
+        folder = f"{base}/models/{{comparison}}"
         self.arm = f"{folder}/arms/{{arm}}"
         # No rule declares it, because Snakemake deletes a job's outputs before a retry.
-        self.checkpoint = f"{root}/checkpoints/{{comparison}}/{{arm}}.safetensors"
+        self.checkpoint = f"{base}/checkpoints/{{comparison}}/{{arm}}.safetensors"
         self.selection = f"{folder}/selection.json"
         self.calibration = f"{folder}/calibration.json"
         self.metrics = f"{folder}/metrics.json"
         self.scores = f"{folder}/scores.parquet"
+        self.exported = f"{folder}/exported.onnx"
+        self.exported_contract = f"{folder}/exported.json"
+        self.verdict = f"{folder}/verdict.json"
         self.model = f"{folder}/model.onnx"
         self.contract = f"{folder}/model.json"
+
+    def rule(self, name: str) -> str:
+        return f"{self.name}_{name}" if self.name else name
+
+    def log(self, job: str) -> str:
+        return f"{self.root}/logs/{self.rule(job)}.log"
+
+    def benchmark(self, job: str) -> str:
+        return f"{self.root}/benchmarks/{self.rule(job)}.tsv"
 
 
 class Layout(ModelLayout):
     def __init__(self, root: Path) -> None:
         super().__init__(root)
-        self.root = root
-        self.control = ModelLayout(root / "control")
+        self.control = ModelLayout(root, "control")
+        self.dorado = ModelLayout(root, "dorado")
+        # Dorado writes the folder's name into the BAM, and needs another for each model of a run.
+        self.dorado_folder = str(Path(self.dorado.model).with_name("lamprey_{comparison}"))
+        self.chosen_control = f"{root}/control/chosen"
+        self.record = root / "run.json"
+        self.earlier_records = root / "runs"
+        self.recipes = root / "recipes.json"
+        self.superseded = root / "superseded"
+        self.logs = root / "logs"
         self.check = f"{root}/checks/{{sample}}.json"
         self.checks_passed = f"{root}/checks/passed"
         self.levels = f"{root}/levels.json"
         self.shards = f"{root}/shards/{{sample}}"
+        self.shard_bam = f"{self.shards}/{{shard}}.bam"
         self.filtered = f"{root}/filtered/{{sample}}/{{shard}}.pod5"
+        self.sums = f"{root}/sums/{{sample}}/{{shard}}"
+        self.scan = f"{root}/scan/{{comparison}}"
         self.calls = f"{root}/calls/{{sample}}/{{shard}}"
         self.predictions = f"{root}/predictions/{{sample}}"
+        self.called_bam = f"{self.predictions}/calls.bam"
+        self.call_warnings = f"{self.predictions}/warnings.txt"
+        self.call_table = f"{self.predictions}/{{model}}.calls.{{format}}"
+        self.summary = f"{self.predictions}/{{model}}.summary.tsv"
+        self.call_fates = f"{self.predictions}/{{model}}.fates.json"
+        self.bedmethyl = f"{self.predictions}/{{model}}.bed"
+        self.read_fates = f"{self.predictions}/{{model}}.read_fates.tsv"
+        self.fractions = f"{root}/fractions.tsv"
+        self.differences = f"{root}/differences.tsv"
+        self.validation = f"{root}/validation/{{model}}.json"
         self.report = f"{root}/report.html"
         self.table = f"{root}/comparisons.tsv"
 
-    def log(self, job: str) -> str:
-        return f"{self.root}/logs/{job}.log"
 
-    def benchmark(self, job: str) -> str:
-        return f"{self.root}/benchmarks/{job}.tsv"
+def filled(pattern: str, **names: str) -> Path:
+    """Returns a path of the layout, with these of its wildcards set to users' names."""
+    for wildcard, name in names.items():
+        pattern = pattern.replace(f"{{{wildcard}}}", folder_name(name))
+    return Path(pattern)
+
+
+def fixed_part(pattern: str) -> Path:
+    """Returns the folder that holds every path of a pattern, or the path if it has no wildcard."""
+    return Path(pattern.partition("/{")[0])
 
 
 def shard_names(count: int) -> list[str]:

@@ -17,7 +17,10 @@ WHOLE = ("sites", "control_sites", "comparisons", "arms", "tagging")
 
 
 def load_config(files: Sequence[Path], overrides: Mapping[str, Any] | None = None) -> Config:
-    """Later files win over earlier ones, and `overrides` (Snakemake's `--config`) over all."""
+    """Reads the config files and lays them over the preset.
+
+    Later files win over earlier ones, and `overrides` (Snakemake's `--config`) over all.
+    """
     source = name_sources(files)
     given: dict[str, Any] = {}
     for file in files:
@@ -45,7 +48,7 @@ def _preset(name: object, source: str) -> dict[str, Any]:
 
 
 def _without_empty(values: Any, settings: type[Settings] | None) -> Any:
-    """A key with nothing after it counts as not given. An unknown one stays, to be refused."""
+    """Drops the keys that have no value. An unknown key stays, so that it is refused."""
     if settings is None or not isinstance(values, dict):
         return values
     kept = {}
@@ -54,6 +57,9 @@ def _without_empty(values: Any, settings: type[Settings] | None) -> Any:
         section = next(sections_in(field.annotation), None) if field else None
         if key == "arms" and isinstance(value, dict):
             kept[key] = {name: _without_empty(arm, section) for name, arm in value.items()}
+        elif key == "control_sites" and field and value is None:
+            # Here alone, empty is not the same as absent: it turns the check off.
+            kept[key] = {}
         elif value is not None or field is None:
             kept[key] = _without_empty(value, section)
     return kept
@@ -68,7 +74,10 @@ def _overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_written(value: Any) -> Any:
-    """Snakemake has parsed `--config` already. Its paths are relative to the working directory."""
+    """Turns the values of `--config`, which Snakemake has parsed, back into text.
+
+    Their paths are relative to the working directory.
+    """
     if isinstance(value, dict):
         return {str(key): _as_written(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,6 +1,7 @@
 """Turns users' names into file names."""
 
 from collections.abc import Iterable
+from urllib.parse import unquote
 
 from lamprey.errors import LampreyError
 
@@ -8,7 +9,9 @@ MAX_BYTES = 150
 
 
 def folder_name(name: str) -> str:
-    """Letters, digits, and inner `_`, `-` and dots stay; each other byte becomes `+XX`.
+    """Returns a name that is safe in a path.
+
+    Letters, digits, `_`, `-` and inner dots stay, and each other byte becomes `+XX`.
 
     The mark is not `%`, which Slurm would expand in the name of a job's log.
     """
@@ -20,8 +23,13 @@ def _escaped(character: str) -> str:
     return "".join(f"+{byte:02X}" for byte in character.encode())
 
 
+def name_of(folder: str) -> str:
+    """Returns the name that `folder_name` made this one from."""
+    return unquote(folder.replace("+", "%"))
+
+
 def require_distinct(names: Iterable[str], kind: str, source: object) -> None:
-    """Names that differ only in case would share a folder on some file systems."""
+    """Refuses names that cannot name a folder, or that differ only in case."""
     seen = set()
     for name in names:
         if not name or not name.isprintable() or len(folder_name(name).encode()) > MAX_BYTES:

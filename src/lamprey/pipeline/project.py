@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from lamprey.common.outputs import write_text
 from lamprey.errors import LampreyError
 from lamprey.pipeline import bundle
-from lamprey.storage import write_text
 
 CONFIG_FILE = "config.yaml"
 SHEET_FILE = "samples.tsv"
@@ -33,23 +33,22 @@ BLANK_SITES = """# Where to look: a motif, 5' to 3', and the site's place in it,
 #   mutant_vs_wt: [mutant, wt]
 """
 
-BLANK_SHEET = """sample\tlabel\tpod5\tbam
-# One line for each sample, with tabs or commas between the cells, like these without the #.
-# A sample with no label is only called. Paths are relative to this file.
-# wt_1\twt\treads/wt_1/\taligned/wt_1.bam
-# mutant_1\tmutant\treads/mutant_1/\taligned/mutant_1.bam
-# unknown\t\treads/unknown/\taligned/unknown.bam
+BLANK_SHEET = """\
+# Add a line for each sample, with tabs between the cells. Paths are relative to this file.
+# For example, with <tab> for each tab: wt_1 <tab> wt <tab> reads/wt_1/ <tab> aligned/wt_1.bam
+# A sample with an empty label is only called.
+sample\tlabel\tpod5\tbam
 """
 
 
 def demo_files() -> dict[str, str]:
-    """In the repository the demo's config lies one folder down; here it does not."""
+    """Returns the demo's files by name. Unlike in the repository, they lie at the top."""
     sources = {CONFIG_FILE: bundle.DEMO_CONFIG, SHEET_FILE: bundle.DEMO_SHEET}
     return {name: _text(path).replace("../", "") for name, path in sources.items()}
 
 
-def own_files(preset: str) -> dict[str, str]:
-    """The preset is written out in full, so that the config shows all that it does."""
+def preset_files(preset: str) -> dict[str, str]:
+    """Returns a new project's files by name, with the preset written out in full."""
     settings = _text(bundle.PRESETS[preset]) if preset in bundle.PRESETS else BLANK_SITES
     return {CONFIG_FILE: f"{settings}\n{_text(bundle.TEMPLATE_CONFIG)}", SHEET_FILE: BLANK_SHEET}
 

@@ -1,4 +1,4 @@
-"""Writes the record of each run, and guards against results that Snakemake cannot vouch for."""
+"""Writes the record of each run, and guards against redoing its results by mistake."""
 
 import os
 import platform
@@ -9,12 +9,14 @@ from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 
+from lamprey.common.outputs import write_text
 from lamprey.errors import LampreyError
+from lamprey.pipeline.conditions import in_sheet_order
 from lamprey.pipeline.jobs import Jobs
+from lamprey.pipeline.layout import Layout, fixed_part
 from lamprey.pipeline.plan import Plan
-from lamprey.pipeline.record import RECORD_FILE, InputFile, RunRecord, SampleEntry
+from lamprey.pipeline.record import InputFile, RunRecord, SampleEntry
 from lamprey.pipeline.sources import input_files
-from lamprey.storage import write_text
 from lamprey.version import VERSION
 
 LIBRARIES = ("snakemake", "numpy", "pod5", "torch", "scikit-learn", "onnx", "onnxruntime")
@@ -35,71 +37,82 @@ def describe_run(plan: Plan) -> RunRecord:
         seed=config.seed,
         versions={"lamprey": VERSION, "python": platform.python_version()}
         | {name: version(name) for name in LIBRARIES},
-        inputs=tuple(map(_input_file, input_files(plan))),
+        inputs=tuple(map(describe_input, input_files(plan))),
         samples=tuple(
             SampleEntry(
                 name=sample.name,
                 label=sample.label,
-                in_corpus=sample in plan.labelled,
+                in_corpus=plan.trains and sample.is_labelled,
                 predicted=sample.name in plan.predicted,
+                condition=sample.condition,
             )
-            for sample in plan.samples
+            for sample in in_sheet_order(plan.samples)
         ),
         comparisons=plan.comparisons,
         arms={name: arm.model_dump(mode="json") for name, arm in plan.arms.items()},
         has_levels=plan.has_levels,
-        control_sites=config.control_sites.describe()
-        if config.control_sites and plan.trains
-        else None,
+        control_sites=plan.control_sites.describe() if plan.control_sites else None,
+        chooses_control_sites=plan.chooses_control_sites,
         models={
             name: os.path.relpath(path.resolve(), config.outdir.resolve())
             for name, path in models.items()
         },
+        conditions=plan.conditions,
+        nestings=plan.nestings,
+        validates=bool(plan.validated),
+        scans=tuple(plan.scans),
+        warnings=plan.warnings,
     )
 
 
 def record_run(plan: Plan) -> None:
-    """`run.json` is of the latest run; `runs/` keeps them all."""
+    """Writes `run.json`, and a copy under `runs/`, which keeps the record of every run."""
     if not MARK_FILE.exists():
         write_text(MARK_FILE, uuid.uuid4().hex)
-    record, outdir = describe_run(plan), plan.config.outdir
-    record.save(outdir / "runs" / f"{record.started[:19].replace(':', '')}.json")
-    record.save(outdir / RECORD_FILE)
+    record, out = describe_run(plan), Layout(plan.config.outdir)
+    record.save(out.earlier_records / f"{record.started[:19].replace(':', '')}.json")
+    record.save(out.record)
 
 
 def earlier_run(outdir: Path) -> RunRecord | None:
-    """The latest run, if it got as far as a result that later ones would build on."""
-    made = ("levels.json", "filtered", "prepared", "calls")
-    if (outdir / RECORD_FILE).exists() and any((outdir / name).exists() for name in made):
-        return RunRecord.load(outdir / RECORD_FILE)
+    """Returns the latest run, if it got as far as a result that later ones would build on."""
+    out = Layout(outdir)
+    made = map(fixed_part, (out.levels, out.filtered, out.prepared, out.calls, out.sums))
+    if out.record.exists() and any(path.exists() for path in made):
+        return RunRecord.load(out.record)
     return None
 
 
-def is_home(directory: Path, record: RunRecord) -> bool:
+def is_working_directory_of(directory: Path, record: RunRecord) -> bool:
     return _mark_of(directory) == record.directory_mark
 
 
 def require_same_directory(plan: Plan) -> None:
-    """Snakemake keeps each result's settings in the working directory, by the result's path.
+    """Refuses to go on with results whose paths were spelt otherwise, or are known no more.
 
-    From elsewhere, it would take results made with other settings for current ones.
+    Paths are part of each result's recipe, so all would be made again.
     """
-    outdir = plan.config.outdir
-    record = earlier_run(outdir)
-    if record and not is_home(Path(), record):
-        if is_home(Path(record.directory), record):
-            remedy = f"add --directory {shlex.quote(record.directory)}"
-        else:
-            remedy = f"delete {outdir / RECORD_FILE} to accept them as they are"
+    out = Layout(plan.config.outdir)
+    if not (record := earlier_run(out.root)):
+        return
+    is_here = is_working_directory_of(Path(), record)
+    then, made_as = Path(record.directory), record.config["outdir"]
+    redo = f"choose a new outdir, or delete {out.record} to make them again"
+    is_in_place = (then / made_as).resolve() == out.root.resolve()
+    if not is_here and is_in_place and then != Path.cwd() and then.is_dir():
         raise LampreyError(
-            f"{outdir}: which settings made these results is known only to "
-            f"{record.directory}/.snakemake as it then was; {remedy}, or choose a new outdir"
+            f"{out.root}: these results were made from another working directory; "
+            f"add --directory {shlex.quote(record.directory)}, {redo}"
         )
-    if record and record.config["outdir"] != str(outdir):
+    if made_as != str(out.root):
         raise LampreyError(
-            f"{outdir}: these results were made as {record.config['outdir']}, and Snakemake knows "
-            "their settings only by that path; move them back, choose a new outdir, or delete "
-            f"{outdir / RECORD_FILE} to accept them as they are"
+            f"{out.root}: these results were made as {made_as}, and their settings are known only "
+            f"by that path; move them back, {redo}"
+        )
+    if not is_here and not out.recipes.exists():
+        raise LampreyError(
+            f"{out.root}: which settings made these results was known only to "
+            f"{record.directory}/.snakemake as it then was; {redo}"
         )
 
 
@@ -108,7 +121,7 @@ def _mark_of(directory: Path) -> str:
     return mark.read_text() if mark.is_file() else ""
 
 
-def _input_file(path: Path) -> InputFile:
+def describe_input(path: Path) -> InputFile:
     stat = path.stat() if path.exists() else None
     return InputFile(
         path=str(path.absolute()),

@@ -4,11 +4,10 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from lamprey.model.comparisons import Classes
-from lamprey.settings.base import Settings
-from lamprey.storage import Document
-
-RECORD_FILE = "run.json"
+from lamprey.model.nesting import Nesting
+from lamprey.settings.base import Settings, added
+from lamprey.settings.classes import Classes
+from lamprey.settings.document import Document
 
 
 class SampleEntry(Settings):
@@ -19,6 +18,7 @@ class SampleEntry(Settings):
     label: str
     in_corpus: bool
     predicted: bool
+    condition: str = added("")
 
 
 class InputFile(Settings):
@@ -48,5 +48,15 @@ class RunRecord(Document):
     has_levels: bool = False
     # In words. Where given, every comparison also has a model at these sites.
     control_sites: str | None = None
+    chooses_control_sites: bool = added(False)
     # The models that predict: each one's name, and its file relative to the results folder.
     models: dict[str, str] = Field({})
+    # Whether each of those models is scored on the labelled samples.
+    validates: bool = added(False)
+    # Under `sites: scan`, the comparisons that were scanned.
+    scans: tuple[str, ...] = added(())
+    # About the sheet and its tables.
+    # The baseline first.
+    conditions: tuple[str, ...] = added(())
+    nestings: tuple[Nesting, ...] = added(())
+    warnings: tuple[str, ...] = added(())

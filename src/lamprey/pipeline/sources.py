@@ -2,24 +2,24 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
 from pathlib import Path
 
 from lamprey.errors import LampreyError
 from lamprey.pipeline.plan import Plan
 from lamprey.pipeline.sheet import Sample
-from lamprey.reads.pod5_paths import find_pod5
+from lamprey.reads.paths import find_bams, find_pod5
 from lamprey.settings.base import Settings
-from lamprey.simulate.design import FILES
+from lamprey.simulate.design import files_of
 
 
 def paths_in(value: object) -> Iterator[Path]:
-    """Every path in some settings, at any depth."""
+    """Yields every path in some settings, at any depth."""
     if isinstance(value, Path):
         yield value
     elif isinstance(value, Settings):
-        yield from paths_in([own for _, own in value])
+        yield from paths_in([item for _, item in value])
     elif isinstance(value, Sample):
         yield from paths_in([getattr(value, field.name) for field in fields(value)])
     elif isinstance(value, list | tuple):
@@ -29,7 +29,7 @@ def paths_in(value: object) -> Iterator[Path]:
 
 def simulated_files(plan: Plan) -> list[Path]:
     simulate = plan.config.simulate
-    return [simulate.out / name for name in FILES] if simulate else []
+    return [simulate.out / name for name in files_of(simulate)] if simulate else []
 
 
 def input_files(plan: Plan) -> list[Path]:
@@ -54,9 +54,18 @@ def refuse_braces(plan: Plan) -> None:
 
 
 def pod5_files(paths: Iterable[Path]) -> list[Path]:
-    """Those that exist. What is wrong with the others is for the sample's check to say."""
+    """Returns the POD5 files that exist. The sample's check says what is wrong with the others."""
+    return _existing(find_pod5, paths)
+
+
+def bam_files(paths: Iterable[Path]) -> list[Path]:
+    """Returns the files that exist, with the BAMs in a folder in place of it."""
+    return _existing(find_bams, paths)
+
+
+def _existing(find: Callable[[Iterable[Path]], list[Path]], paths: Iterable[Path]) -> list[Path]:
     try:
-        return [file for file in find_pod5(paths) if file.exists()]
+        return [file for file in find(paths) if file.exists()]
     except (LampreyError, OSError):
         return []
 
@@ -67,6 +76,6 @@ def digest(path: Path, holds_pod5: bool) -> str:
     It would miss a file in a folder or a list, and a file that was replaced by an older one.
     """
     within = sorted(path.iterdir()) if path.is_dir() else [path]
-    files = pod5_files([path]) if holds_pod5 else filter(Path.is_file, within)
+    files = pod5_files([path]) if holds_pod5 else bam_files([path]) or filter(Path.is_file, within)
     facts = [(str(file), file.stat().st_size, int(file.stat().st_mtime)) for file in files]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]

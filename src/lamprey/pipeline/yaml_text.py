@@ -9,12 +9,16 @@ from typing import Any
 
 import yaml
 
+from lamprey.common.tables import read_text
 from lamprey.errors import LampreyError
 from lamprey.settings.base import Written
-from lamprey.tables import read_text
 
 NOTHING = ("", "~", "null", "Null", "NULL")
 MAX_DEPTH = 20
+MAX_BYTES = 250_000
+# An alias counts as all that it stands for.
+MAX_VALUES, MAX_CHARACTERS = 150_000, 5_000_000
+TOO_DEEP = f"it is nested too deeply (over {MAX_DEPTH} levels), or refers to itself; flatten it"
 # What word processors and web pages put in place of plain characters.
 LOOKALIKES = {
     "\N{NO-BREAK SPACE}": "a no-break space; type a plain one",
@@ -28,17 +32,27 @@ STRAYS = {
 }
 
 
+class _Loader(yaml.BaseLoader):
+    def fetch_flow_collection_start(self, kind: type[yaml.Token]) -> None:
+        """Stops early among brackets, where PyYAML's time grows with the square of the depth."""
+        if self.flow_level > MAX_DEPTH:
+            raise RecursionError
+        super().fetch_flow_collection_start(kind)
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     folder = path.parent.resolve()
-    return parse_yaml(read_text(path), str(path), folder)
+    return parse_yaml(read_text(path, MAX_BYTES), str(path), folder)
 
 
 def parse_yaml(text: str, source: str, folder: Path) -> dict[str, Any]:
-    """Paths in the text are relative to `folder`."""
+    """Parses a config's text. Paths in it are relative to `folder`."""
     try:
-        root = yaml.compose(text, yaml.BaseLoader)
+        root = yaml.compose(text, _Loader)
     except yaml.YAMLError as error:
         raise _syntax_error(error, text, source) from None
+    except RecursionError:
+        raise LampreyError(f"{source}: {TOO_DEEP}") from None
     if not isinstance(root, yaml.MappingNode):
         raise LampreyError(f"{source}: it holds no settings; write lines of the form `key: value`")
     return _Reader(source, folder).mapping(root, 0)
@@ -58,26 +72,29 @@ def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> LampreyError
 class _Reader:
     def __init__(self, source: str, folder: Path) -> None:
         self._source, self._folder = source, folder
+        self._values = self._characters = 0
 
     def mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+        stated: dict[str, Any] = {}
         inherited: dict[str, Any] = {}
         for key_node, value_node in node.value:
             if not isinstance(key_node, yaml.ScalarNode):
                 raise self._error(key_node, "a key must be a name; check the brackets")
             key = str(self._text(key_node))
-            if key in own:
+            if key in stated:
                 raise self._error(key_node, f"{key} is given twice; keep one")
             value = None if _is_nothing(value_node) else self._value(value_node, depth + 1)
             if key == "<<" and isinstance(value, dict):
                 inherited |= value
             else:
-                own[key] = value
-        return inherited | own
+                stated[key] = value
+        return inherited | stated
 
     def _value(self, node: yaml.Node, depth: int) -> Any:
         if depth > MAX_DEPTH:
-            raise self._error(node, "it is nested too deeply, or refers to itself; flatten it")
+            raise self._error(node, TOO_DEEP)
+        if isinstance(node, yaml.CollectionNode):
+            self._count(node, "")
         if isinstance(node, yaml.MappingNode):
             return self.mapping(node, depth)
         if isinstance(node, yaml.SequenceNode):
@@ -86,11 +103,22 @@ class _Reader:
         return self._text(node)
 
     def _text(self, node: yaml.ScalarNode) -> Written:
+        self._count(node, node.value)
         if node.style is None:
             self._refuse_ambiguous(node)
         text = Written(node.value)
         text.folder = self._folder
         return text
+
+    def _count(self, node: yaml.Node, text: str) -> None:
+        self._values += 1
+        self._characters += len(text)
+        if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
+            raise self._error(
+                node,
+                f"with its aliases written out, it is over the limit of {MAX_VALUES:,} values "
+                f"or {MAX_CHARACTERS:,} characters; use fewer",
+            )
 
     def _refuse_ambiguous(self, node: yaml.ScalarNode) -> None:
         for character, problem in LOOKALIKES.items():

@@ -1,19 +1,50 @@
 """Turns each model's probabilities into calls, and counts them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
+from lamprey.common.progress import log
 from lamprey.errors import LampreyError
-from lamprey.model.comparisons import NO_CALL_NAME
+from lamprey.model.familiar import NEW_CONTEXT, ODD_SIGNAL
 from lamprey.model.runtime import calls
 from lamprey.predict.calls import Block, ModelCard
-from lamprey.predict.settings import Calling
-from lamprey.progress import log
+from lamprey.predict.trained import Marker, markers
+from lamprey.settings.calls import Calling
+from lamprey.settings.classes import NO_CALL_NAME
 
-# Takes the keys of some reads' parents, and tells for each whether the model has learned from it.
-Marker = Callable[[Array], Array]
+# Unfamiliar sites are many above this share, and from this number.
+MANY_UNFAMILIAR, FEWEST_UNFAMILIAR = 0.15, 5
+
+
+class Unfamiliarity:
+    """Counts the sites that are unlike a model's training chunks."""
+
+    def __init__(self) -> None:
+        self._by_mark = np.zeros((NEW_CONTEXT | ODD_SIGNAL) + 1, np.int64)
+
+    def add(self, marks: Array | None) -> None:
+        if marks is not None:
+            self._by_mark += np.bincount(marks, minlength=len(self._by_mark))
+
+    @property
+    def count(self) -> int | None:
+        """Returns None if no site could be judged."""
+        return int(self._by_mark[1:].sum()) if self._by_mark.any() else None
+
+    def warnings(self, source: object, model: str) -> list[str]:
+        sites, count = int(self._by_mark.sum()), self.count or 0
+        if count < FEWEST_UNFAMILIAR or count <= MANY_UNFAMILIAR * sites:
+            return []
+        in_new_context = count - int(self._by_mark[ODD_SIGNAL])
+        return [
+            f"{source}: {count:,} of {sites:,} sites in reads ({count / sites:.0%}) are unlike "
+            f"the training reads of model {model}: {in_new_context:,} have other bases around "
+            f"them, and {count - in_new_context:,} more have unusual signal. Its calls there may "
+            "be wrong, however sure; see the summary's unfamiliar column, and train or validate "
+            "on such reads"
+        ]
 
 
 class Caller:
@@ -25,19 +56,22 @@ class Caller:
         # For each class, and last for the no-calls.
         self._counts = np.zeros(len(model.classes) + 1, np.int64)
         self._trained_on = 0
+        self.unfamiliarity = Unfamiliarity()
 
     def block(self, sites: Array) -> Block:
-        own = calls(sites["probabilities"], self._thresholds)
-        self._counts += np.bincount(own % len(self._counts), minlength=len(self._counts))
+        called = calls(sites["probabilities"], self._thresholds)
+        self._counts += np.bincount(called % len(self._counts), minlength=len(self._counts))
         marks = self._marker(sites["parent_key"]) if self._marker else None
         self._trained_on += 0 if marks is None else int(marks.sum())
-        return Block(sites, own, marks)
+        block = Block(sites, called, marks)
+        self.unfamiliarity.add(block.unfamiliar)
+        return block
 
     @property
     def has_called(self) -> bool:
         return bool(self._counts[:-1].any())
 
-    def silence(self) -> str:
+    def no_calls_message(self) -> str:
         thresholds = ", ".join(f"{threshold:.4g}" for threshold in self._thresholds)
         return (
             f"the model {self.model.name} called none of {self._counts[-1]:,} sites, as none "
@@ -52,19 +86,23 @@ class Caller:
 
 
 def callers_for(models: Sequence[ModelCard], calling: Calling) -> list[Caller]:
-    found: Sequence[Marker | None] = [None] * len(models)
-    if calling.corpus:
-        from lamprey.predict.trained import markers
-
-        found = markers(calling.corpus, models)
-    return [Caller(own, calling.threshold, mark) for own, mark in zip(models, found, strict=True)]
+    found = markers(calling.corpus, models)
+    return [
+        Caller(model, calling.threshold, mark) for model, mark in zip(models, found, strict=True)
+    ]
 
 
 def judge_calls(callers: Sequence[Caller], source: object) -> list[str]:
-    """Stops if no model called anything, and else returns a warning for each that did not."""
+    """Stops if no model called anything. Else it warns of silent models and unfamiliar reads."""
     for caller in callers:
         log.info("%s", caller.count_line())
-    silent = [f"{source}: {caller.silence()}" for caller in callers if not caller.has_called]
+    silent = [
+        f"{source}: {caller.no_calls_message()}" for caller in callers if not caller.has_called
+    ]
     if len(silent) == len(callers):
         raise LampreyError(silent[0])
-    return silent
+    return silent + [
+        warning
+        for caller in callers
+        for warning in caller.unfamiliarity.warnings(source, caller.model.name)
+    ]

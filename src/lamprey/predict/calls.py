@@ -7,16 +7,19 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
+from lamprey.common.progress import log
+from lamprey.corpus.fates import Fates
 from lamprey.errors import LampreyError
 from lamprey.predict.runs import Run, open_runs
-from lamprey.progress import log
-from lamprey.reads.fates import Fates
-from lamprey.settings.base import Settings
+from lamprey.settings.base import Settings, added
 from lamprey.settings.calls import Tagging
-from lamprey.storage import Document
+from lamprey.settings.classes import Classes
+from lamprey.settings.document import Document
+from lamprey.stats.error_rates import ErrorRates
 
 CALLS_FILE = "calls.json"
+UNFAMILIAR = "unfamiliar"
 
 
 def sites_file(folder: Path, model: int) -> Path:
@@ -27,8 +30,11 @@ def read_fates_file(folder: Path, recipe: int) -> Path:
     return folder / f"{recipe}.read_fates.tsv"
 
 
-def site_dtype(classes: int, name_length: int) -> np.dtype[np.void]:
-    """A scored site. Its key is its record's ordinal in the user's BAMs."""
+def site_dtype(classes: int, name_length: int, has_marks: bool) -> np.dtype[np.void]:
+    """Returns the row type of a scored site. `key` is its record's place in the user's BAMs.
+
+    Only a model that describes its training chunks marks the sites that are unlike them.
+    """
     return np.dtype(
         [
             ("key", "<u8"),
@@ -40,6 +46,7 @@ def site_dtype(classes: int, name_length: int) -> np.dtype[np.void]:
             ("reverse", "?"),
             ("base", "u1"),
             ("name", f"S{name_length}"),
+            *([(UNFAMILIAR, "u1")] if has_marks else []),
         ]
     )
 
@@ -52,6 +59,15 @@ class Block:
     calls: Array
     # None without the model's corpus.
     trained_on: Array | None
+
+    @property
+    def unfamiliar(self) -> Array | None:
+        """Returns each site's bits of `Familiar.marks`, unless the model or the calls are older."""
+        return self.sites[UNFAMILIAR] if UNFAMILIAR in (self.sites.dtype.names or ()) else None
+
+    def take(self, rows: Array) -> "Block":
+        marks = None if self.trained_on is None else self.trained_on[rows]
+        return Block(self.sites[rows], self.calls[rows], marks)
 
 
 class ModelCard(Settings):
@@ -67,6 +83,14 @@ class ModelCard(Settings):
     sites: str
     # Models that cut their chunks alike share a recipe, and so their fates.
     recipe: int
+    error_rates: ErrorRates | None = added(None)
+    class_labels: Classes = added({})
+    # Says which chemistries differ, if the reads are of another than the training reads.
+    across_chemistries: str = added("")
+
+    def labels_by_class(self) -> Classes:
+        """Returns the classes' labels, which older calls do not know."""
+        return self.class_labels or dict.fromkeys(self.classes, ())
 
     def classes_by_code(self) -> dict[str, list[int]]:
         codes: dict[str, list[int]] = {}
@@ -97,6 +121,8 @@ class CallsManifest(Document):
     max_failure_fraction: float
     references: tuple[str, ...]
     warnings: tuple[str, ...]
+    # What `lamprey shard` stamped on all the shards that it wrote together.
+    sample: str = added("")
 
 
 @dataclass(frozen=True)
@@ -118,13 +144,18 @@ class SampleCalls:
                         f"{first_folder} and {folder} differ in their {key}; "
                         "call all of a sample's shards with the same models and flags"
                     )
+            if other.sample != first.sample:
+                raise LampreyError(
+                    f"{first_folder} and {folder} are shards of different samples "
+                    f"({first.bams[0]}, {other.bams[0]}); gather each sample on its own"
+                )
         parts, count = [manifest.part for _, manifest in shards], first.part[1]
         if parts != [(number + 1, count) for number in range(count)]:
             found = ", ".join("{} of {}".format(*part) for part in parts)
             raise LampreyError(
                 f"{first_folder}: the folders hold shard {found}; give each of one sample's once"
             )
-        return cls(tuple(folder for folder, _ in shards), tuple(own for _, own in shards))
+        return cls(tuple(folder for folder, _ in shards), tuple(manifest for _, manifest in shards))
 
     @property
     def first(self) -> CallsManifest:
@@ -132,17 +163,21 @@ class SampleCalls:
 
     @property
     def records(self) -> int:
-        return sum(own.tallies[0].records for own in self.manifests)
+        return sum(manifest.tallies[0].records for manifest in self.manifests)
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(text for own in self.manifests for text in own.warnings))
+        return list(
+            dict.fromkeys(text for manifest in self.manifests for text in manifest.warnings)
+        )
 
     def fates(self, model: ModelCard) -> Fates:
-        return Fates.total(Fates(**dict(own.tallies[model.recipe])) for own in self.manifests)
+        return Fates.total(
+            Fates(**dict(manifest.tallies[model.recipe])) for manifest in self.manifests
+        )
 
     def judge_yield(self, source: object) -> list[str]:
-        """Once for each recipe, as prepare judges a sample."""
+        """Stops on a poor yield, as prepare does, and returns any warnings."""
         warnings = []
         for model in {model.recipe: model for model in self.first.models}.values():
             fates = self.fates(model)
@@ -154,9 +189,9 @@ class SampleCalls:
         runs = []
         for folder, manifest in zip(self.folders, self.manifests, strict=True):
             path = sites_file(folder, model)
-            own = open_runs(path)
+            shard_runs = open_runs(path)
             expected = manifest.tallies[manifest.models[model].recipe].chunks
-            if sum(run.length for run in own) != expected:
+            if sum(run.length for run in shard_runs) != expected:
                 raise LampreyError(f"{path}: damaged (it lacks sites); run predict again")
-            runs += own
+            runs += shard_runs
         return runs

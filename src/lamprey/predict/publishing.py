@@ -2,21 +2,23 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from lamprey.common.outputs import scratch_folder, whole_file
+from lamprey.common.progress import progress, warn
 from lamprey.predict.caller import Caller, judge_calls
 from lamprey.predict.calls import Block, ModelCard, SampleCalls, read_fates_file
 from lamprey.predict.runs import few_runs, merged_blocks
 from lamprey.predict.settings import Outputs, index_paths
-from lamprey.predict.tagged_bam import TaggedBam
-from lamprey.progress import progress, warn
-from lamprey.storage import remove, whole_file
+from lamprey.predict.tagged_bam import TaggedBam, copy_records
+from lamprey.predict.votes import Voting
+from lamprey.reads.alignments import Alignments
 
 
 class Publisher(ExitStack):
-    """On leaving it, all outputs appear; after an error, none does and older ones are untouched."""
+    """Writes all outputs at once on leaving it. After an error, older ones stay as they were."""
 
     def __init__(self, outputs: Outputs, threads: int) -> None:
         super().__init__()
@@ -24,20 +26,28 @@ class Publisher(ExitStack):
         self._first = outputs.paths()[0]
 
     def __enter__(self) -> Self:
-        """An output that cannot be written is found here, before any long work."""
+        """Opens every output, so that one which cannot be written is found before any long work."""
         with ExitStack() as opening:
             # A stack unwinds backwards, so the BAM's index will get its name after the BAM does.
             self._indexing = opening.enter_context(ExitStack())
-            self._partial = self._outputs.mapped(lambda own: opening.enter_context(whole_file(own)))
+            self._partial = self._outputs.mapped(
+                lambda path: opening.enter_context(whole_file(path))
+            )
             for path in self._partial.paths():
                 path.touch()
-            self.scratch = opening.enter_context(_scratch_folder(self._first))
+            self.scratch = opening.enter_context(scratch_folder(self._first))
             self.push(opening.pop_all())
         return self
 
-    def publish(self, sample: SampleCalls, callers: Sequence[Caller], bams: Sequence[Path]) -> None:
-        """`bams` hold the sample's records, and are needed only for a BAM."""
-        source = (bams or sample.first.bams)[0]
+    def publish(
+        self,
+        sample: SampleCalls,
+        callers: Sequence[Caller],
+        votings: Sequence[Voting],
+        bams: Alignments,
+    ) -> None:
+        """Writes all outputs. `bams` hold the sample's records, and are needed only for a BAM."""
+        source = (bams.bam or sample.first.bams)[0]
         warnings = list(warn(sample.judge_yield(source)))
         for path, model in zip(self._partial.out_read_fates, sample.first.models, strict=False):
             _join_listings(sample, model, path)
@@ -46,8 +56,11 @@ class Publisher(ExitStack):
         bam = None
         if self._partial.out_bam:
             bam = TaggedBam(bams, self._partial.out_bam, sample.first.models, self._threads)
-        self._write_calls(sample, callers, bam)
-        warnings += warn(judge_calls(callers, source))
+        records = None
+        if self._partial.needs_records:
+            records = copy_records(bams, sample.records, self.scratch, self._threads)
+        doubts = self._write_calls(sample, callers, votings, bam, records)
+        warnings += warn([*judge_calls(callers, source), *doubts])
         if bam and (out := self._outputs.out_bam):
             notices = bam.finish(sample.records)
             warnings += warn([f"{out.name}: {notice}" for notice in notices])
@@ -57,21 +70,28 @@ class Publisher(ExitStack):
             self._partial.out_warnings.write_text("".join(lines), encoding="utf-8")
 
     def _write_calls(
-        self, sample: SampleCalls, callers: Sequence[Caller], bam: TaggedBam | None
-    ) -> None:
+        self,
+        sample: SampleCalls,
+        callers: Sequence[Caller],
+        votings: Sequence[Voting],
+        bam: TaggedBam | None,
+        records: Path | None,
+    ) -> list[str]:
+        """Writes the BAM's records and the tables, and returns the tables' warnings."""
         partial, tables = self._partial, None
         with ExitStack() as files:
             if partial.has_tables:
                 from lamprey.predict.tables import Tables
 
-                tables = files.enter_context(Tables(partial, sample.first, self.scratch))
+                tables = files.enter_context(Tables(partial, sample.first, votings, self.scratch))
+                if records:
+                    tables.read_from(records, sample)
             for end, blocks in _blocks(sample, callers, self.scratch):
                 if bam:
                     bam.copy_until(end, blocks)
                 if tables:
-                    tables.add(blocks)
-            if tables:
-                tables.finish()
+                    tables.add(end, blocks)
+            return tables.finish() if tables else []
 
     def _index(self, bam: TaggedBam, out: Path) -> None:
         if suffix := bam.index_suffix():
@@ -90,10 +110,12 @@ def _blocks(
     sample: SampleCalls, callers: Sequence[Caller], scratch: Path
 ) -> Iterator[tuple[int, list[Block]]]:
     records, count = sample.records, len(callers)
-    runs = [few_runs(sample.runs(own), count, scratch / f"merged{own}") for own in range(count)]
+    runs = [
+        few_runs(sample.runs(model), count, scratch / f"merged{model}") for model in range(count)
+    ]
     with progress("writing records", records) as report:
         for end, sites in merged_blocks(runs):
-            yield end, [caller.block(own) for caller, own in zip(callers, sites, strict=True)]
+            yield end, [caller.block(rows) for caller, rows in zip(callers, sites, strict=True)]
             report(min(end, records))
 
 
@@ -104,15 +126,3 @@ def _join_listings(sample: SampleCalls, model: ModelCard, out: Path) -> None:
                 header = listing.readline()
                 joined.write(b"" if joined.tell() else header)
                 shutil.copyfileobj(listing, joined)
-
-
-@contextmanager
-def _scratch_folder(beside: Path) -> Iterator[Path]:
-    # The name is fixed, so that a rerun clears what a killed job left.
-    folder = beside.with_name(f".scratch.{beside.name}")
-    remove(folder)
-    folder.mkdir()
-    try:
-        yield folder
-    finally:
-        remove(folder)

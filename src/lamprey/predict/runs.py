@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
 from lamprey.errors import LampreyError
 
 STRIDE = 128
@@ -24,7 +24,10 @@ END = 2**64 - 1
 
 class RunWriter:
     def __init__(self, path: Path, sharers: int) -> None:
-        """`sharers` is the number of writers that are at work together."""
+        """Starts an empty file.
+
+        `sharers` is the number of writers that share the buffer's memory.
+        """
         self.path, self._capacity = path, BUFFER_BYTES // sharers
         self._pending: list[Array] = []
         self._bytes = 0
@@ -91,7 +94,7 @@ def few_runs(runs: list[Run], sharers: int, scratch: Path) -> list[Run]:
 
 
 def merged_blocks(groups: Sequence[Sequence[Run]]) -> Iterator[tuple[int, list[Array]]]:
-    """Rising bounds, the last being `END`, with each group's sorted rows up to that bound.
+    """Yields rising bounds, the last being `END`, with each group's sorted rows up to that bound.
 
     Every group has a run. The rows of one key stay in one block.
     """
@@ -103,7 +106,7 @@ def merged_blocks(groups: Sequence[Sequence[Run]]) -> Iterator[tuple[int, list[A
 
 
 def in_key_order(parts: Sequence[Array]) -> Array:
-    """Rows of one key keep their order. Text fields grow to the widest part's."""
+    """Joins and sorts rows. Those of one key keep their order, and text fields grow to fit."""
     rows = np.concatenate(parts)
     return rows.take(np.argsort(rows["key"], kind="stable"))
 

@@ -9,10 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from lamprey.arrays import Array
-from lamprey.model.runtime import BATCH, Model
+from lamprey.common.arrays import Array
+from lamprey.common.progress import log, warn
+from lamprey.model.runtime import BATCH, ModelFile
 from lamprey.predict.calls import (
     CALLS_FILE,
+    UNFAMILIAR,
     CallsManifest,
     ModelCard,
     SampleCalls,
@@ -23,10 +25,17 @@ from lamprey.predict.calls import (
 )
 from lamprey.predict.runs import RunWriter
 from lamprey.predict.settings import Scoring
-from lamprey.predict.suitability import doubts, require_same_chemistry, sites_for
-from lamprey.progress import log, warn
+from lamprey.predict.suitability import (
+    crossing_doubts,
+    doubts,
+    judge_chemistry,
+    pore_doubts,
+    sites_for,
+)
+from lamprey.reads.alignments import Alignments
 from lamprey.reads.extraction import Batch, Extraction
 from lamprey.reads.files import OpenReads
+from lamprey.reads.per_read import read_labels
 from lamprey.reads.request import Recipe, Request, Scope
 from lamprey.settings.chunks import KMER_FLANK
 
@@ -34,35 +43,39 @@ from lamprey.settings.chunks import KMER_FLANK
 PIECE = 2 * BATCH
 
 
-class Scorer:
+class SiteScorer:
     """Opens the models, and refuses what can be refused without reading any reads."""
 
     def __init__(self, scoring: Scoring) -> None:
         self._scoring = scoring
-        self._models = [(path, Model.open(path)) for path in scoring.model]
+        # The files that were read, once `write` has opened them.
+        self.alignments = Alignments(())
+        self._models = [(path, ModelFile.open(path)) for path in scoring.model]
         self._recipes: list[Recipe] = []
         self.cards = tuple(self._enrol(path, model) for path, model in self._models)
 
     def write(self, folder: Path, threads: int, lists_fates: bool) -> SampleCalls:
         """Fills an empty folder."""
         scoring, recipes = self._scoring, self._recipes
-        reads = OpenReads(scoring.files, folder, threads)
-        chemistry = reads.chemistry(scoring.molecule)
-        for path, model in self._models:
-            require_same_chemistry(path, model.contract, chemistry, reads.files.bam[0])
+        reads = OpenReads(scoring.files, folder, threads, scoring.reference)
+        self.alignments = reads.alignments
+        cards = tuple(self._cards_for(reads))
         if lists_fates:
             recipes = [
-                replace(own, fate_listing=read_fates_file(folder, number))
-                for number, own in enumerate(recipes)
+                replace(recipe, fate_listing=read_fates_file(folder, number))
+                for number, recipe in enumerate(recipes)
             ]
-        extraction = Extraction(Request(reads, recipes, Scope(scoring.filter, scoring.reference)))
-        warnings = warn(list(self._doubts(extraction)))
+        read_ids = list(read_labels(scoring.read_labels)) if scoring.read_labels else None
+        scope = Scope(scoring.filter, scoring.reference, read_ids)
+        extraction = Extraction(Request(reads, recipes, scope))
+        warnings = warn(list(self._doubts(extraction, cards)))
         self._score(extraction, folder, threads)
         log.info("%s", extraction.traffic())
         manifest = CallsManifest(
             bams=reads.files.bam,
             part=_part(reads.header),
-            models=self.cards,
+            sample=_sample_stamp(reads.header),
+            models=cards,
             tallies=tuple(Tally(**dict(fates)) for fates in extraction.fates()),
             selection=scoring.selection(),
             max_failure_fraction=scoring.max_failure_fraction,
@@ -72,10 +85,16 @@ class Scorer:
         manifest.save(folder / CALLS_FILE)
         return SampleCalls((folder,), (manifest,))
 
-    def _enrol(self, path: Path, model: Model) -> ModelCard:
+    def _enrol(self, path: Path, model: ModelFile) -> ModelCard:
         contract = model.contract
         sites = sites_for(path, contract, self._scoring.sites)
-        recipe = Recipe(contract.spec, sites, contract.origin.ambiguities or {})
+        inputs = [given for member in contract.members for given in member.inputs]
+        recipe = Recipe(
+            contract.spec,
+            sites,
+            contract.origin.ambiguities or {},
+            needs_qualities=any("base_quality" in given.channels for given in inputs),
+        )
         if recipe not in self._recipes:
             self._recipes.append(recipe)
         return ModelCard(
@@ -84,16 +103,31 @@ class Scorer:
             classes=contract.classes,
             thresholds=contract.thresholds,
             tagging=contract.tagging,
-            labels=tuple(label for own in contract.labels.values() for label in own),
+            labels=tuple(
+                label for class_labels in contract.labels.values() for label in class_labels
+            ),
             corpus_digest=contract.corpus_digest,
             sites=sites.describe(),
             recipe=self._recipes.index(recipe),
+            error_rates=contract.error_rates,
+            class_labels=contract.labels,
         )
 
-    def _doubts(self, extraction: Extraction) -> Iterator[str]:
+    def _cards_for(self, reads: OpenReads) -> Iterator[ModelCard]:
+        """Yields the models' cards, each with its note on these reads' chemistry."""
+        scoring, source = self._scoring, reads.files.bam[0]
+        for (path, model), card in zip(self._models, self.cards, strict=True):
+            found = reads.chemistry(scoring.molecule, assumed=model.contract.spec.molecule)
+            note = judge_chemistry(path, model.contract, found, source, scoring.across_chemistries)
+            yield card.model_copy(update={"across_chemistries": note})
+
+    def _doubts(self, extraction: Extraction, cards: Sequence[ModelCard]) -> Iterator[str]:
         has_fasta = self._scoring.reference is not None
-        for path, model in self._models:
+        for (path, model), card in zip(self._models, cards, strict=True):
+            yield from crossing_doubts(path, card.across_chemistries)
             yield from doubts(path, model.contract, extraction.basecallers, has_fasta)
+            chemistry = extraction.reads.chemistry(model.contract.spec.molecule)
+            yield from pore_doubts(path, model.contract, chemistry)
 
     def _score(self, extraction: Extraction, folder: Path, threads: int) -> None:
         count = len(self.cards)
@@ -102,15 +136,15 @@ class Scorer:
             for batches in extraction.batches():
                 for (_, model), card, writer in zip(self._models, self.cards, writers, strict=True):
                     if len((batch := batches[card.recipe]).chunks):
-                        writer.append(_sites(batch, _probabilities(model, batch, pool)))
+                        writer.append(_sites(batch, model, pool))
         for writer in writers:
             writer.flush()
         # As in prepare, this holds the rest of the FASTA against the header.
         extraction.origin()
 
 
-def _probabilities(model: Model, batch: Batch, pool: Executor) -> Sequence[Array]:
-    """Whole pieces go to the threads: such small graphs gain little from threads of their own."""
+def _probabilities(model: ModelFile, batch: Batch, pool: Executor) -> Sequence[Array]:
+    """Scores a batch in pieces, one a thread: such small graphs gain little from being divided."""
 
     def score(start: int) -> Array:
         return model.probabilities(batch.chunks.take(slice(start, start + PIECE)))
@@ -118,16 +152,21 @@ def _probabilities(model: Model, batch: Batch, pool: Executor) -> Sequence[Array
     return list(pool.map(score, range(0, len(batch.chunks), PIECE)))
 
 
-def _sites(batch: Batch, probabilities: Sequence[Array]) -> Array:
+def _sites(batch: Batch, model: ModelFile, pool: Executor) -> Array:
+    contract = model.contract
     columns, lengths = batch.columns, batch.columns["name_lengths"]
     width = max(int(lengths.max()), 1)
     names = np.zeros((len(lengths), width), np.uint8)
     names[np.arange(width) < lengths[:, None]] = columns["names"]
-    sites = np.empty(len(lengths), site_dtype(probabilities[0].shape[1], width))
+    sites = np.empty(
+        len(lengths), site_dtype(len(contract.classes), width, bool(contract.familiar))
+    )
     for field in ("parent_key", "reference", "position", "called_base", "reverse"):
         sites[field] = columns[field]
     sites["key"], sites["base"] = columns["record"], batch.chunks.kmer[:, KMER_FLANK]
-    sites["probabilities"] = np.concatenate(probabilities)
+    sites["probabilities"] = np.concatenate(_probabilities(model, batch, pool))
+    if contract.familiar:
+        sites[UNFAMILIAR] = contract.familiar.marks(batch.chunks, contract.spec)
     sites["name"] = names.view(f"S{width}")[:, 0]
     return sites
 
@@ -135,3 +174,8 @@ def _sites(batch: Batch, probabilities: Sequence[Array]) -> Array:
 def _part(header: str) -> tuple[int, int]:
     found = re.search(r"^@CO\tlamprey part (\d+) of (\d+)$", header, re.MULTILINE)
     return (int(found[1]), int(found[2])) if found else (1, 1)
+
+
+def _sample_stamp(header: str) -> str:
+    found = re.search(r"^@CO\tlamprey sample (\w+)$", header, re.MULTILINE)
+    return found[1] if found else ""

@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 
 from lamprey.corpus.columns import coded_text, numbers, packed_text
-from lamprey.model.comparisons import NO_CALL_NAME
+from lamprey.corpus.table_files import Columns
 from lamprey.predict.calls import Block, ModelCard
-from lamprey.predict.table_files import Columns
+from lamprey.settings.classes import NO_CALL_NAME
 
 
 def site_columns(block: Block, model: ModelCard, references: pa.Array) -> Columns:
-    """The last of `references` is the empty name, for sites that are not aligned."""
+    """Returns the table's columns. The last of `references` is empty, for unaligned sites."""
     sites, calls = block.sites, [*model.classes, NO_CALL_NAME]
     letters = np.ascontiguousarray(sites["name"]).view(np.uint8)
     columns = {

@@ -3,16 +3,17 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from lamprey.corpus.manifest import Manifest
+from lamprey.corpus.chemistry import differ, known_pore
+from lamprey.corpus.manifest import Chemistry, Manifest
 from lamprey.errors import LampreyError
 from lamprey.model.contract import Contract
-from lamprey.predict.settings import SiteChoice
-from lamprey.reads.chemistry import Chemistry
+from lamprey.model.verdict import Verdict
+from lamprey.settings.calls import SiteChoice
 from lamprey.settings.reads import Sites
 
 
 def sites_for(model: Path, contract: Contract, choice: SiteChoice) -> Sites:
-    """The model's motifs, narrowed by the user's lists."""
+    """Returns the model's motifs, narrowed by the user's lists."""
     motifs, offsets = [m for m, _ in contract.motifs], [o for _, o in contract.motifs]
     sites = Sites(
         motif=tuple(motifs), offset=tuple(offsets), bed=choice.bed, anchors=choice.anchors
@@ -30,22 +31,60 @@ def sites_for(model: Path, contract: Contract, choice: SiteChoice) -> Sites:
     return sites
 
 
-def require_same_chemistry(
-    model: Path, contract: Contract, found: Chemistry, source: object
-) -> None:
+def judge_chemistry(
+    model: Path, contract: Contract, found: Chemistry, source: object, may_cross: bool
+) -> str:
+    """Refuses reads of another chemistry, or returns the note that all outputs must then carry.
+
+    The note is empty where the chemistries agree. DNA and RNA are never crossed.
+    """
     trained = contract.origin.chemistry
-    if found.molecule != contract.spec.molecule or trained not in (None, found):
-        raise LampreyError(
-            f"{model}: it was trained on {trained or contract.spec.molecule.upper()}, but {source} "
-            f"is {found}; use a model that was trained on this chemistry"
-        )
+    is_same_molecule = found.molecule == contract.spec.molecule
+    if is_same_molecule and not (trained and differ(trained, found)):
+        return ""
+    if is_same_molecule and may_cross:
+        # A pore's name comes from the POD5, and must stay on one line of each output.
+        return " ".join(f"trained on {trained} and run on {found}".split())
+    or_cross = ", or give --across-chemistries (across_chemistries under predict in a config)"
+    raise LampreyError(
+        f"{model}: it was trained on {trained or contract.spec.molecule.upper()}, but {source} is "
+        f"{found}; use a model that was trained on this chemistry"
+        + (or_cross if is_same_molecule else "")
+    )
+
+
+def crossing_doubts(model: Path, note: str) -> list[str]:
+    if not note:
+        return []
+    return [
+        f"{model}: it was {note}. Its test scores and error rates do not hold across chemistries; "
+        "validate it on labelled reads of this one"
+    ]
+
+
+def pore_doubts(model: Path, contract: Contract, found: Chemistry) -> list[str]:
+    """Returns a warning if the reads' pore cannot be compared with that of the training reads."""
+    trained = contract.origin.chemistry
+    if not trained or trained.pore == found.pore or (known_pore(trained) and known_pore(found)):
+        return []
+    return [
+        f"{model}: it was trained on {trained} and these reads are {found}, so whether the pore "
+        "is the same is not known; make sure that it is"
+    ]
 
 
 def require_same_chunks(model: Path, contract: Contract, corpus: Manifest, source: object) -> None:
-    if corpus.origin.chemistry:
-        require_same_chemistry(model, contract, corpus.origin.chemistry, source)
+    found = corpus.origin.chemistry
+    # A bare array of probabilities could not carry the note.
+    if found and judge_chemistry(model, contract, found, source, may_cross=True):
+        raise LampreyError(
+            f"{model}: it was trained on {contract.origin.chemistry}, but {source} is {found}; "
+            "use a model that was trained on this chemistry, "
+            "or call the reads with predict and across_chemistries=True"
+        )
     differences = contract.spec.differences(corpus.spec)
-    differences += ["motif and offset"] * (contract.motifs != corpus.motifs)
+    if contract.motifs != corpus.motifs:
+        differences.append("motif and offset")
     if differences:
         raise LampreyError(
             f"{model} and {source} differ in {'; '.join(differences)}; "
@@ -56,13 +95,23 @@ def require_same_chunks(model: Path, contract: Contract, corpus: Manifest, sourc
 def doubts(
     model: Path, contract: Contract, basecallers: Collection[str], has_fasta: bool
 ) -> list[str]:
-    """What may make the probabilities less accurate than they were on the model's test reads."""
+    """Lists what speaks against the model, or may make it less accurate here than in its test."""
     found = [
+        _poor_verdict(contract.verdict),
         _other_basecaller(contract.origin.basecallers, basecallers),
         _other_extractor(contract),
         _other_reference(contract, has_fasta),
     ]
     return [f"{model}: {doubt}" for doubt in found if doubt]
+
+
+def _poor_verdict(verdict: Verdict | None) -> str | None:
+    if not verdict or verdict.is_usable:
+        return None
+    scores = f"test AUROC {verdict.auroc:.2f}"
+    if verdict.control_auroc is not None:
+        scores += f", and {verdict.control_auroc:.2f} at the control sites"
+    return f"its verdict is {verdict.in_brief()}, with {scores}. {verdict.headline}"
 
 
 def _other_basecaller(trained: Collection[str], found: Collection[str]) -> str | None:

@@ -4,16 +4,20 @@ import json
 import shlex
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 from urllib.parse import quote
 
 import numpy as np
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
+from lamprey.common.extension import native
 from lamprey.errors import LampreyError
-from lamprey.extension import native
 from lamprey.predict.calls import Block, ModelCard
+from lamprey.predict.runs import END
+from lamprey.reads.alignments import Alignments
+from lamprey.settings.mod_codes import BASE_OF_CODE
 from lamprey.version import VERSION
 
 # The longest reference that a .bai can index.
@@ -24,21 +28,36 @@ NOTICES = {
     "calls_without_base": "calls are not in MM tags, as their base is deleted or miscalled in the "
     "read; a pileup of the BAM lacks them, but the table, summary and bedMethyl hold them",
     "repeated_calls": "calls are not in MM tags, as an earlier model called the same code there",
-    "replaced_records": "records already had calls of the code {codes}, and these were replaced; "
-    "records without a site keep theirs",
+    "replaced_records": "records already had calls of the code {codes} at scored sites, and "
+    "these were replaced; calls at all other bases are kept",
+    "rescaled_bases": "bases had calls of several codes that summed to over 1 in ML, and these "
+    "were lowered, older ones first; the table holds the model's own probabilities",
+    "calls_on_other_base": "calls are not in MM tags, as the site's base cannot have the "
+    "modification {codes}; check the model's offset and the strands of the sites",
     "stale_records": "records got no MM calls, as their own MM and ML do not fit their SEQ; "
     "remove those tags with samtools view -x MM,ML,MN",
 }
 
 
+class BamCounts(TypedDict):
+    """The counts of `Written` in `rust/core/src/calls/mod.rs` that are not among `NOTICES`."""
+
+    records: int
+    out_of_order: int
+    longest_reference: int
+
+
 class TaggedBam:
     def __init__(
-        self, bams: Sequence[Path], out: Path, models: Sequence[ModelCard], threads: int
+        self, bams: Alignments, out: Path, models: Sequence[ModelCard], threads: int
     ) -> None:
-        self._first_bam, self._out, self._models, self._threads = bams[0], out, models, threads
+        self._first_bam, self._out, self._models, self._threads = bams.bam[0], out, models, threads
         tagging = json.dumps([_tagging(model) for model in models])
-        self._annotator = native.Annotator(bams, out, _program(models), tagging, threads)
-        self._written: dict[str, int] = {}
+        # The basecaller's tags are taken only where they may hold the barcode.
+        copied = bams if bams.barcode else replace(bams, moves_bam=())
+        records = copied.all_records(out.parent, threads)
+        self._annotator = native.Annotator(records, out, _program(models), tagging)
+        self._written = BamCounts(records=0, out_of_order=0, longest_reference=0)
 
     def copy_until(self, end: int, blocks: Sequence[Block]) -> None:
         self._annotator.copy_until(end, [_arrays(block) for block in blocks])
@@ -49,7 +68,8 @@ class TaggedBam:
         if written["records"] != records:
             raise LampreyError(
                 f"{self._first_bam}: it has {written['records']:,} records, but {records:,} were "
-                "called; give the BAMs that were called, unchanged and in the same order"
+                "called; give the BAMs that were called, unchanged and in the same order, "
+                "with any --barcode"
             )
         codes = {code for model in self._models for code in model.classes_by_code()}
         warnings = [
@@ -63,7 +83,7 @@ class TaggedBam:
         return warnings
 
     def index_suffix(self) -> str | None:
-        """None unless the finished BAM is aligned and sorted."""
+        """Returns the kind of index that the BAM can have: None unless it is aligned and sorted."""
         longest = self._written["longest_reference"]
         if not longest or self._written["out_of_order"]:
             return None
@@ -83,8 +103,17 @@ class TaggedBam:
             raise LampreyError(f"{path}: not written ({cause}); check the free space") from None
 
 
+def copy_records(bams: Alignments, count: int, scratch: Path, threads: int) -> Path:
+    """Writes the records that were called as one BAM, whatever their files and barcode."""
+    path = scratch / "records.bam"
+    copy = TaggedBam(bams, path, (), threads)
+    copy.copy_until(END, ())
+    copy.finish(count)
+    return path
+
+
 def _escaped(name: str) -> str:
-    """Tags hold only ASCII, and `lc` gives a meaning to commas, semicolons and asterisks."""
+    """Percent-encodes a name. Tags hold only ASCII, and `lc` gives `,`, `;` and `*` a meaning."""
     return quote(name, safe="")
 
 
@@ -92,16 +121,20 @@ def _tagging(model: ModelCard) -> dict[str, Any]:
     uncharged = model.tagging.uncharged_class
     return {
         "classes": [_escaped(name) for name in model.classes],
-        "mod_codes": list(model.classes_by_code().items()),
+        "mod_codes": [
+            {"code": code, "letter": BASE_OF_CODE.get(code), "classes": classes}
+            for code, classes in model.classes_by_code().items()
+        ],
         "charged": [at for at, name in enumerate(model.classes) if uncharged not in (None, name)],
     }
 
 
 def _program(models: Sequence[ModelCard]) -> str:
-    """The fields of the `@PG` line. Its description is the key to the tags."""
+    """Returns the fields of the `@PG` line, whose description says how to read the tags."""
     described = ";".join(
         f"model={_escaped(model.name)} classes={','.join(map(_escaped, model.classes))} "
         f"tags={'MM' if model.tagging.mod_codes else 'lc'} sha256={model.sha256}"
+        + (f" across_chemistries={_escaped(note)}" if (note := model.across_chemistries) else "")
         for model in models
     )
     command = shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]])

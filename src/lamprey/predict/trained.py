@@ -1,22 +1,22 @@
 """Which reads a model has learned from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from lamprey.arrays import Array, find
+from lamprey.common.arrays import Array, find
+from lamprey.corpus.split import TEST, split_codes
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
-from lamprey.predict.caller import Marker
 from lamprey.predict.calls import ModelCard
 
-# Validation rows choose the epoch and the arm, and fit the calibration.
-LEARNED_FROM = ("train", "val")
+# Takes the keys of some reads' parents, and tells for each whether the model has learned from it.
+Marker = Callable[[Array], Array]
 
 
 def markers(corpora: Sequence[Path], models: Sequence[ModelCard]) -> list[Marker | None]:
-    """One for each model whose corpus is given."""
+    """Returns a marker for each model, or None for a model whose corpus is not given."""
     seen = {}
     for path in corpora:
         corpus = TensorCorpus.open(path)
@@ -37,15 +37,15 @@ def markers(corpora: Sequence[Path], models: Sequence[ModelCard]) -> list[Marker
 
 class _SeenReads:
     def __init__(self, corpus: TensorCorpus) -> None:
-        splits, split_names = corpus.table.codes("split")
-        is_seen = np.isin(split_names, LEARNED_FROM)[splits]
+        # Validation rows choose the epoch and the arm, and fit the calibration.
+        is_seen = split_codes(corpus.table, corpus) != TEST
         labels, self._label_names = corpus.table.codes("label")
         keys = corpus.table.numbers("parent_key")[is_seen]
         self._keys, first_rows = np.unique(keys, return_index=True)
         self._labels = labels[is_seen][first_rows]
 
     def marker(self, labels: Sequence[str]) -> Marker:
-        """A comparison leaves out the reads of the labels that it does not name."""
+        """Returns the marker of a model that was trained on these labels' reads."""
         is_used = np.array([name in labels for name in self._label_names])
 
         def mark(parent_keys: Array) -> Array:

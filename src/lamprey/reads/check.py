@@ -1,18 +1,22 @@
 """Tries a sample's first reads, so that a mistake shows before any job is queued."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
-from lamprey.progress import warn
-from lamprey.reads.chemistry import Chemistry, basecall_programs, known_faults
+from lamprey.common.progress import warn
+from lamprey.corpus.fates import MEANING, Fates
+from lamprey.corpus.manifest import Chemistry
+from lamprey.reads.chemistry import basecall_programs, known_faults
 from lamprey.reads.cutting import Cutting
 from lamprey.reads.extraction import Extraction
-from lamprey.reads.fates import MEANING, Fates
 from lamprey.reads.pairing import Profiles
 from lamprey.reads.per_read import read_labels
 from lamprey.reads.request import Request, Scope
-from lamprey.storage import Document
+from lamprey.reads.site_bases import first_site_bases, judge_mod_codes
+from lamprey.settings.document import Document
+from lamprey.settings.mod_codes import site_bases
 
 RECORDS = 2_000
 # The start of a file stops a job only if this many of its reads fail, and hardly any succeed.
@@ -54,8 +58,17 @@ class Check(Document):
         )
 
 
-def check_sample(cutting: Cutting, labels: Path | None, scratch: Path) -> Check:
-    """Without sites, every read that can be cut at all counts toward the yield."""
+def check_sample(
+    cutting: Cutting,
+    labels: Path | None,
+    mod_codes: Mapping[str, str],
+    scratch: Path,
+    for_scan: bool = False,
+) -> Check:
+    """Tries a sample's first records.
+
+    Without sites, every read that can be cut at all counts toward the yield.
+    """
     reads, recipe = cutting.open(scratch)
     recipe = replace(recipe, sites=None) if cutting.sites.is_empty else recipe
     bam, table, reference = reads.files.bam[0], recipe.spec.levels, cutting.reference
@@ -66,7 +79,15 @@ def check_sample(cutting: Cutting, labels: Path | None, scratch: Path) -> Check:
     if reference and reference.stat().st_size < QUICK_FASTA_BYTES:
         extraction.origin()
     fates = _expected_fates(extraction)
+    if for_scan:
+        fates.require_alignments(bam)
     warnings = known_faults(reads.header, recipe.spec.molecule)
+    if lacking := extraction.fates()[0].fates["no_qualities"]:
+        warnings.append(f"{bam}: in {lacking:,} records, {MEANING['no_qualities']}")
+    if mod_codes and recipe.sites:
+        bases = site_bases(recipe.sites.motifs)
+        bases = bases or first_site_bases(Extraction(Request(reads, [recipe], scope)))
+        warnings += judge_mod_codes(mod_codes, bases, recipe.sites)
     warnings += _judge_yield(fates, cutting, bam)
     warnings += profiles.judge(table, bam, recipe.has_untried_table)
     selected = fates.attempted + fates.fates["missing_from_pod5"]
@@ -87,10 +108,14 @@ def check_sample(cutting: Cutting, labels: Path | None, scratch: Path) -> Check:
 
 
 def _expected_fates(extraction: Extraction) -> Fates:
-    """Counts the reads that were planned but not cut as extracted, with one chunk each."""
+    """Counts the reads that were planned but not cut as extracted, with one chunk each.
+
+    So are reads without qualities, as it is not known here whether a model will need those.
+    """
     fates = extraction.fates()[0]
-    extracted = fates.fates["extracted"] + fates.records - sum(fates.fates.values())
-    counts = fates.fates | {"extracted": extracted}
+    counts = fates.fates | {"no_qualities": 0}
+    extracted = counts["extracted"] + fates.records - sum(counts.values())
+    counts["extracted"] = extracted
     return Fates(records=fates.records, chunks=extracted, fates=counts)
 
 

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
+from lamprey.corpus.chemistry import combine, find_mismatch
+from lamprey.corpus.manifest import Chemistry
 from lamprey.errors import LampreyError
-from lamprey.settings.base import Settings
+from lamprey.reads.replies import RunInfo
 from lamprey.settings.chunks import Molecule
 
 # Patterns over "KIT FLOW-CELL", tried in order.
@@ -15,7 +16,21 @@ PORES = {
     "rna002": r"SQK-RNA00[12]",
     "dna_r10.4.1": r"114",
     "dna_r9.4.1": r"MIN106|PRO00[12]|FLG001|LSK1(08|09|10)",
+    "dna_r10.4": r"112",
+    "dna_r10.3": r"MIN111|PRO111|FLG111",
 }
+RNA002_RATES = (3000, 3012)
+
+_VERSION = r"@v\d+(?:\.\d+)*"
+STATED_MODEL = re.compile(
+    rf"basecall_model=(?:\S*?_)??((?:rna\d{{3}}|dna_r\d+)[\w.]*(?:{_VERSION})?)", re.IGNORECASE
+)
+# An ID may be a sample's name, such as wt_rna004_rep1, so only a model's whole name counts there.
+MODEL_IN_ID = re.compile(
+    r"(?:^|_)((?:rna\d{3}|dna_r[\d.]+)(?:_e[\d.]+)?"
+    rf"(?:(?:_\d+bps)?(?:_[a-z]+)+{_VERSION}|_\d+bps_(?:fast|hac|sup)))",
+    re.IGNORECASE,
+)
 
 # The first Dorado version with a fault, the first without, and the molecule that it concerns.
 DORADO_FAULTS = (
@@ -27,30 +42,24 @@ DORADO_FAULTS = (
 )
 
 
-class Chemistry(Settings):
-    molecule: Molecule
-    pore: str
-    sample_rate: int
-
-    def __str__(self) -> str:
-        return f"{self.molecule.upper()} ({self.pore}, {self.sample_rate} Hz)"
-
-
 def basecall_models(texts: Iterable[str]) -> set[str]:
-    """The models named in `@RG` lines or `RG` values."""
-    pattern = r"(?:basecall_model=|_)((?:rna\d{3}|dna_r\d+)[\w.]*(?:@v\d+(?:\.\d+)*)?)"
-    return {name for text in texts for name in re.findall(pattern, text, re.IGNORECASE)[:1]}
+    """Returns the models named in `@RG` lines or `RG` values."""
+    matches = (STATED_MODEL.search(text) or MODEL_IN_ID.search(_group_id(text)) for text in texts)
+    return {match[1] for match in matches if match}
 
 
 def detect(
-    runs: Sequence[Mapping[str, Any]], models: set[str], stated: Molecule | None, source: Path
+    runs: Sequence[RunInfo],
+    models: set[str],
+    stated: Molecule | None,
+    source: Path,
+    assumed: Molecule = "dna",
 ) -> Chemistry | None:
-    """The one chemistry of a sample; None if its POD5s hold no run."""
-    evidence = {f"basecall model {name}": _model_molecule(name) for name in sorted(models)}
-    evidence |= {f"kit {_kit(run)}": kind for run in runs if (kind := _kit_molecule(run))}
-    if not evidence:
-        kinds = {run["experiment_type"].lower() for run in runs}
-        evidence = {f"experiment type {kind!r}": _model_molecule(kind) for kind in kinds}
+    """Returns the one chemistry of a sample; None if its POD5s hold no run.
+
+    The molecule is `assumed` where neither the user nor the files state it.
+    """
+    evidence = _molecule_evidence(runs, models)
     # Stating the molecule overrules the run's settings, but not reads of both kinds.
     if len(set(map(_model_molecule, models)) if stated else set(evidence.values())) > 1:
         found = ", ".join(f"{clue} is {kind.upper()}" for clue, kind in evidence.items())
@@ -58,19 +67,49 @@ def detect(
             f"{source}: DNA is mixed with RNA ({found}); give the files of one kind of molecule "
             "or, if the run was set up with the wrong kit, state the molecule"
         )
-    molecule = stated or next(iter(evidence.values()), "dna")
-    found_in_runs = {
-        Chemistry(molecule=molecule, pore=_pore(run), sample_rate=run["sample_rate"])
+    molecule = stated or next(iter(evidence.values()), assumed)
+    found_in_runs = [
+        Chemistry(molecule=molecule, pore=_pore(run, molecule), sample_rate=run["sample_rate"])
         for run in runs
-    }
-    if len(found_in_runs) > 1:
-        names = " and ".join(sorted(map(str, found_in_runs)))
+    ]
+    if mismatch := find_mismatch(found_in_runs):
+        names = " and ".join(sorted(map(str, mismatch)))
         raise LampreyError(f"{source}: it mixes {names}; give the files of one chemistry")
-    return next(iter(found_in_runs), None)
+    return combine(found_in_runs)
+
+
+def require_one_chemistry(samples: Mapping[Chemistry, str]) -> None:
+    """Stops if two chemistries, each given with the name of a sample, contradict each other."""
+    if mismatch := find_mismatch(samples):
+        found = " but ".join(f"{samples[chemistry]} is {chemistry}" for chemistry in mismatch)
+        raise LampreyError(f"sample {found}; train on one chemistry at a time")
+
+
+def _molecule_evidence(runs: Sequence[RunInfo], models: set[str]) -> dict[str, Molecule]:
+    """Returns the most reliable clues that there are, each with the molecule that it points to."""
+    clues = {f"basecall model {name}": _model_molecule(name) for name in sorted(models)}
+    clues |= {f"kit {_kit(run)}": kind for run in runs if (kind := _kit_molecule(run))}
+    if not clues:
+        kinds = sorted({run["experiment_type"].lower() for run in runs})
+        named = (kind for kind in kinds if re.search("^rna|dna", kind))
+        clues = {f"experiment type {kind!r}": _model_molecule(kind) for kind in named}
+    if not clues:
+        rates = {run["sample_rate"] for run in runs}
+        clues = {f"{rate} Hz": "rna" for rate in RNA002_RATES if rate in rates}
+    return clues
+
+
+def _group_id(text: str) -> str:
+    """Returns the ID of an `@RG` line. An `RG` value is one already."""
+    found = re.search(r"\tID:([^\t]*)", text)
+    return found[1] if found else text
 
 
 def basecall_programs(header: str) -> list[str]:
-    """The basecallers in `@PG` lines, with their versions. Dorado's other tools do not count."""
+    """Returns the basecallers in `@PG` lines, with their versions.
+
+    Dorado's other tools do not count.
+    """
     found = set()
     for line in header.splitlines():
         fields = {field[:2]: field[3:] for field in line.split("\t")[1:]}
@@ -93,16 +132,18 @@ def known_faults(header: str, molecule: Molecule) -> list[str]:
     ]
 
 
-def _kit(run: Mapping[str, Any]) -> str:
+def _kit(run: RunInfo) -> str:
     return f"{run['sequencing_kit']} {run['flow_cell_product_code']}".upper().strip()
 
 
-def _pore(run: Mapping[str, Any]) -> str:
+def _pore(run: RunInfo, molecule: Molecule) -> str:
     known = (name for name, pattern in PORES.items() if re.search(pattern, _kit(run)))
-    return next(known, _kit(run).lower() or "unknown")
+    pore = next(known, _kit(run).lower() or "unknown")
+    # RNA002 shares its flow cells with DNA.
+    return "rna002" if (molecule, pore) == ("rna", "dna_r9.4.1") else pore
 
 
-def _kit_molecule(run: Mapping[str, Any]) -> Molecule | None:
+def _kit_molecule(run: RunInfo) -> Molecule | None:
     if re.search(r"^SQK-(RNA|DRB)|004RA$", _kit(run)):
         return "rna"
     return "dna" if re.match(r"SQK-(LSK|NBD|RBK|RAD|PCS|PCB|DCS|ULK)", _kit(run)) else None

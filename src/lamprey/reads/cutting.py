@@ -6,8 +6,9 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from lamprey.reads.fates import READ_FATES_FILE
-from lamprey.reads.files import OpenReads
+from lamprey.corpus.fates import READ_FATES_FILE
+from lamprey.reads.adapter import lengthened
+from lamprey.reads.files import OpenReads, input_files
 from lamprey.reads.per_read import read_labels
 from lamprey.reads.request import Recipe, Request, Scope
 from lamprey.settings.base import Settings, Threads, UserPath
@@ -33,14 +34,15 @@ class Cutting(Settings):
     def inputs(self) -> list[Path | None]:
         files, sites = self.files, self.sites
         tables = [self.levels, sites.bed, sites.anchors, self.filter.region_bed]
-        return [*files.pod5, *files.bam, *files.moves_bam, self.reference, *tables]
+        return [*input_files(files), self.reference, *tables]
 
     def open(self, scratch: Path, fate_listing: Path | None = None) -> tuple[OpenReads, Recipe]:
         self.chunks.check_inputs(self.levels is not None)
-        reads = OpenReads(self.files, scratch, self.threads)
+        reads = OpenReads(self.files, scratch, self.threads, self.reference)
         table, is_untried = _load_levels(self.levels) if self.levels else (None, False)
         spec = self.chunks.resolve(reads.chemistry(self.chunks.molecule).molecule, table)
-        return reads, Recipe(spec, self.sites, {}, fate_listing, is_untried)
+        needs_qualities = "base_quality" in spec.channels
+        return reads, Recipe(spec, self.sites, {}, fate_listing, is_untried, needs_qualities)
 
 
 class Labelling(Settings):
@@ -68,7 +70,8 @@ class StartedSample:
 
 
 def start_sample(cutting: Cutting, labelling: Labelling, folder: Path) -> StartedSample:
-    """Temporary files, and any listing of fates, go in `folder`."""
+    """Opens a sample and starts the extractor. Temporary files go in `folder`."""
+    cutting = cutting.model_copy(update={"sites": lengthened(cutting.sites, cutting.reference)})
     listing = folder / READ_FATES_FILE if cutting.accounting.read_fates else None
     reads, recipe = cutting.open(folder, listing)
     labels = read_labels(labelling.read_labels) if labelling.read_labels else {}
@@ -77,7 +80,7 @@ def start_sample(cutting: Cutting, labelling: Labelling, folder: Path) -> Starte
 
 
 def _load_levels(path: Path) -> tuple[LevelTable, bool]:
-    """The table, and whether it is yet to be tried on reads. Only this step needs numpy."""
+    """Returns the table, and whether it is yet to be tried on reads. Only this step needs numpy."""
     from lamprey.reads.level_tables import is_settled, load_table
 
     return load_table(path), not is_settled(path)

@@ -3,17 +3,19 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from lamprey.arrays import Array, offsets_of
+from lamprey.common.arrays import Array, offsets_of
+from lamprey.common.extension import native
+from lamprey.common.progress import progress, warn
 from lamprey.corpus.chunks import Chunks
+from lamprey.corpus.fates import MEANING, Fates
 from lamprey.corpus.manifest import Origin
 from lamprey.errors import LampreyError
-from lamprey.progress import progress, warn
 from lamprey.reads.chemistry import basecall_models, detect
-from lamprey.reads.fates import MEANING, Fates
 from lamprey.reads.files import Traffic
 from lamprey.reads.pairing import Profiles
+from lamprey.reads.replies import Progress
 from lamprey.reads.request import Request
 from lamprey.settings.chunks import CONTEXT, KMER_FLANK, ChunkSpec
 
@@ -27,6 +29,18 @@ class Batch:
 
     chunks: Chunks
     columns: Mapping[str, Array]
+    # A scan's reads, which give no chunks.
+    measured: native.MeasuredReads
+
+
+class ReadTrace(NamedTuple):
+    """The middle of a read: the fields of `Profile` in `rust/core/src/profile.rs`."""
+
+    bases: Array
+    levels: Array
+    is_miscalled: Array
+    signal: Array
+    bounds: Array
 
 
 class Extraction:
@@ -41,33 +55,41 @@ class Extraction:
         self._plan()
 
     def batches(self) -> Iterator[list[Batch]]:
-        """One batch a recipe, in POD5 order. The first reads also test the pairing."""
+        """Yields one batch for each recipe, in POD5 order.
+
+        The first reads also test that signal and bases belong together.
+        """
         profiles: list[list[tuple[Array, Array]]] | None = [[] for _ in self.recipes]
         for arrays in self._arrays():
-            if profiles is not None and any(own["profiles"] for own in arrays):
+            if profiles is not None and any(batch["profiles"] for batch in arrays):
                 profiles = [
-                    old + own["profiles"] for old, own in zip(profiles, arrays, strict=True)
+                    old + batch["profiles"] for old, batch in zip(profiles, arrays, strict=True)
                 ]
             elif profiles is not None and any(profiles):
                 self._judge_pairing(profiles)
                 profiles = None
-            yield [_batch(own, r.spec) for own, r in zip(arrays, self.recipes, strict=True)]
+            yield [_batch(columns, r.spec) for columns, r in zip(arrays, self.recipes, strict=True)]
         self._judge_pairing(profiles or [])
         for fates in self.fates():
             if (accounted := sum(fates.fates.values())) != fates.records:
                 raise RuntimeError(f"{fates.records} records entered, {accounted} accounted for")
 
     def profiles(self) -> list[tuple[Array, Array]]:
+        """Returns the bases and levels of the `traces`."""
+        return [(trace.bases, trace.levels) for trace in self.traces()]
+
+    def traces(self) -> list[ReadTrace]:
         """Cuts only as many reads as it takes to profile the first recipe's."""
-        found: list[tuple[Array, Array]] = []
+        found: list[ReadTrace] = []
         for arrays in self._arrays():
-            found += arrays[0]["profiles"]
-            if sum(len(bases) for bases, _ in found) >= self.scope.profile_bases:
+            reads = zip(arrays[0]["profiles"], arrays[0]["traces"], strict=True)
+            found += [ReadTrace(*profile, *rest) for profile, rest in reads]
+            if sum(len(trace.bases) for trace in found) >= self.scope.profile_bases:
                 break
         return found
 
-    def status(self) -> dict[str, Any]:
-        """The fields of `Progress` in `rust/core/src/extractor/mod.rs`."""
+    def status(self) -> Progress:
+        """Returns how far the extractor has come."""
         return json.loads(self._native.progress())
 
     def traffic(self) -> Traffic:
@@ -81,7 +103,7 @@ class Extraction:
         ]
 
     def origin(self) -> Origin:
-        """Reads the rest of the FASTA, if there is one."""
+        """Returns where the chunks came from. It reads the rest of the FASTA, if there is one."""
         ambiguities = json.loads(self._native.ambiguities())
         is_compact = sum(map(len, (ambiguities or {}).values())) <= MAX_AMBIGUITIES
         return Origin(
@@ -105,15 +127,15 @@ class Extraction:
     def _arrays(self) -> Iterator[list[dict[str, Any]]]:
         with progress("cutting reads", self.status()["planned"]) as report:
             while arrays := self._native.next_batches():
-                for recipe, own in enumerate(arrays):
-                    self._chunks[recipe] += len(own["record"])
+                for recipe, columns in enumerate(arrays):
+                    self._chunks[recipe] += len(columns["record"])
                 report(self.status()["cut"])
                 yield arrays
 
     def _judge_pairing(self, profiles: Sequence[list[tuple[Array, Array]]]) -> None:
-        for recipe, own in zip(self.recipes, profiles, strict=False):
+        for recipe, reads in zip(self.recipes, profiles, strict=False):
             table, bam = recipe.spec.levels, self.reads.files.bam[0]
-            self.warnings += warn(Profiles.of(own).judge(table, bam, recipe.has_untried_table))
+            self.warnings += warn(Profiles.of(reads).judge(table, bam, recipe.has_untried_table))
 
 
 def _batch(arrays: dict[str, Any], spec: ChunkSpec) -> Batch:
@@ -127,4 +149,4 @@ def _batch(arrays: dict[str, Any], spec: ChunkSpec) -> Batch:
         context_values=arrays["context"],
         context_offsets=offsets_of(arrays["map_bases"] + 2 * CONTEXT),
     )
-    return Batch(chunks, arrays)
+    return Batch(chunks, arrays, arrays["measured"])

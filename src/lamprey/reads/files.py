@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lamprey.common.extension import native
+from lamprey.common.progress import warn
+from lamprey.corpus.manifest import Chemistry
 from lamprey.errors import LampreyError
-from lamprey.extension import native
-from lamprey.progress import warn
-from lamprey.reads.chemistry import Chemistry, basecall_models, detect
-from lamprey.reads.pod5_paths import find_pod5
+from lamprey.reads.alignments import Alignments
+from lamprey.reads.chemistry import basecall_models, detect
+from lamprey.reads.paths import find_bams, find_pod5
+from lamprey.reads.replies import RunInfo
 from lamprey.settings.chunks import Molecule
 from lamprey.settings.reads import Filter, ReadFiles
 
@@ -33,12 +36,17 @@ class Traffic:
 
 
 class OpenReads:
-    """Lists every bad file at once. `files` lacks the BAMs that were skipped.
+    """A sample's opened files. Its error lists every bad one.
 
-    Temporary files go in `scratch`, where they never get a name.
+    `files` names each BAM of a folder, and none that was skipped.
+    Temporary files go in `scratch`, where they never get a name. `reference` decodes CRAMs.
     """
 
-    def __init__(self, files: ReadFiles, scratch: Path, threads: int) -> None:
+    def __init__(
+        self, files: ReadFiles, scratch: Path, threads: int, reference: Path | None = None
+    ) -> None:
+        if files.barcode_table and not files.barcode:
+            raise LampreyError("a barcode_table is given, but no barcode; name the sample's")
         self.scratch, self.threads = scratch, threads
         self.pod5 = find_pod5(files.pod5)
         self._upgraded: tempfile.TemporaryDirectory[str] | None = None
@@ -49,35 +57,35 @@ class OpenReads:
             self.index = native.Pod5Index(current, files.skip_bad_files)
         except LampreyError as error:
             problems.append(str(error))
-        peeks, bad_bams = peek_bams((*files.bam, *files.moves_bam))
-        good = {
-            field: tuple(path for path in getattr(files, field) if path in peeks)
-            for field in ("bam", "moves_bam")
-        }
-        if problems or (bad_bams and not (files.skip_bad_files and good["bam"])):
-            raise LampreyError("\n".join(problems + bad_bams))
-        self.files = files.model_copy(update=good)
-        self.header = "\n".join(header for header, _ in peeks.values())
+        try:
+            opened = Alignments.of(files, reference).opened(scratch, files.skip_bad_files)
+        except LampreyError as error:
+            problems.append(str(error))
+        if problems:
+            raise LampreyError("\n".join(problems))
+        self.alignments, peeks, bad_bams = opened
+        self.files = files.model_copy(
+            update={"bam": self.alignments.bam, "moves_bam": self.alignments.moves_bam}
+        )
+        self.header = "\n".join(header for header, _ in peeks)
         groups = [line for line in self.header.splitlines() if line.startswith("@RG")]
-        self.basecall_models = basecall_models(groups + [group for _, group in peeks.values()])
-        self.runs: list[dict[str, Any]] = json.loads(self.index.runs())
+        self.basecall_models = basecall_models(groups + [group for _, group in peeks])
+        self.runs: list[RunInfo] = json.loads(self.index.runs())
         self.warnings = warn(self._file_warnings(bad_bams))
 
-    def chemistry(self, stated: Molecule | None = None) -> Chemistry:
-        found = detect(self.runs, self.basecall_models, stated, self.files.bam[0])
+    def chemistry(self, stated: Molecule | None = None, assumed: Molecule = "dna") -> Chemistry:
+        found = detect(self.runs, self.basecall_models, stated, self.files.bam[0], assumed)
         if found is None:
             raise LampreyError(f"{self.pod5[0]}: holds no reads; give the POD5s of this BAM")
         return found
 
+    @property
+    def acquisitions(self) -> tuple[str, ...]:
+        return tuple(sorted({run["acquisition_id"] for run in self.runs}))
+
     def records(self, keep: Filter, read_ids: Sequence[str] | None = None) -> dict[str, Any]:
-        """The extension's description of the records to use."""
-        return {
-            **self.files.model_dump(mode="json", include={"bam", "moves_bam"}),
-            "filter": keep.model_dump(mode="json", include=set(Filter.model_fields))
-            | {"read_ids": read_ids},
-            "scratch": str(self.scratch),
-            "threads": self.threads,
-        }
+        """Returns the extension's description of the records to use."""
+        return self.alignments.records(self.scratch, self.threads, keep, read_ids)
 
     def _file_warnings(self, bad_bams: list[str]) -> list[str]:
         warnings = [f"skipped {problem}" for problem in self.index.skipped() + bad_bams]
@@ -86,7 +94,7 @@ class OpenReads:
         return warnings
 
     def _in_current_schema(self, path: Path) -> Path:
-        """The `pod5` library rewrites a file of schema 0 to 2 into a temporary one."""
+        """Returns the path to read: the POD5 itself, or an upgraded copy for schemas 0 to 2."""
         if not native.is_legacy_pod5(path):
             return path
         import lib_pod5
@@ -101,12 +109,7 @@ class OpenReads:
         return copy
 
 
-def peek_bams(bams: Sequence[Path]) -> tuple[dict[Path, tuple[str, str]], list[str]]:
-    """The header and first read group of each BAM that opens, and why the others do not."""
-    peeks, problems = {}, []
-    for path in bams:
-        try:
-            peeks[path] = native.peek_bam(path)
-        except LampreyError as error:
-            problems.append(str(error))
-    return peeks, problems
+def input_files(files: ReadFiles) -> list[Path]:
+    """Returns every file of a sample, with those in its folders, so that no output replaces one."""
+    bams, table = [*files.bam, *files.moves_bam], filter(None, [files.barcode_table])
+    return [*files.pod5, *find_pod5(files.pod5), *find_bams(bams), *table]

@@ -6,14 +6,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from lamprey.arrays import Array
-from lamprey.extension import native
+from lamprey.common.arrays import Array
+from lamprey.common.extension import native
+from lamprey.common.tables import read_text
+from lamprey.settings.base import added
 from lamprey.settings.chunks import UNKNOWN_BASE, LevelTable
-from lamprey.storage import Document
-from lamprey.tables import read_text
-
-_CODES = np.full(256, UNKNOWN_BASE, np.uint8)
-_CODES[list(b"ACGTUacgtu")] = [0, 1, 2, 3, 3] * 2
+from lamprey.settings.document import Document
 
 
 class SettledLevels(Document):
@@ -24,19 +22,20 @@ class SettledLevels(Document):
     origin: str
     fit: float
     table: LevelTable
-
-
-def base_codes(letters: Array) -> Array:
-    return _CODES[letters]
+    # Beside an imported table's fit: that of a table learned from the same reads.
+    learned_fit: float | None = added(None)
 
 
 def level_values(table: LevelTable) -> Array:
     return np.frombuffer(table.decode_values(), "<f4")
 
 
+def encode_levels(values: Array) -> str:
+    return base64.b64encode(values.astype("<f4").tobytes()).decode()
+
+
 def make_table(values: Array, centre: int) -> LevelTable:
-    standardised = ((values - values.mean()) / values.std()).astype("<f4")
-    encoded = base64.b64encode(standardised.tobytes()).decode()
+    encoded = encode_levels((values - values.mean()) / values.std())
     return LevelTable(k=len(values).bit_length() // 2, centre=centre, values=encoded)
 
 
@@ -49,7 +48,7 @@ def is_settled(path: Path) -> bool:
 
 
 def load_table(path: Path) -> LevelTable:
-    """The `levels` stage's output, or a published table centred on its dominant position."""
+    """Loads the `levels` stage's output, or a published table centred on its dominant position."""
     if is_settled(path):
         return SettledLevels.load(path).table
     values = native.parse_levels(read_text(path), path)
@@ -60,7 +59,7 @@ def load_table(path: Path) -> LevelTable:
 
 
 def kmer_numbers(bases: Array, k: int, centre: int) -> Array:
-    """Each base's k-mer as its place in a table; -1 where it is incomplete or ambiguous."""
+    """Returns each base's k-mer as its place in a table; -1 where it is incomplete or ambiguous."""
     padded = np.pad(bases, (centre, k - 1 - centre), constant_values=UNKNOWN_BASE)
     numbers, is_unknown = np.zeros(len(bases), np.int64), np.zeros(len(bases), bool)
     for shift in range(k):

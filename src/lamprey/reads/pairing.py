@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
 from lamprey.errors import LampreyError
-from lamprey.reads.level_tables import kmer_numbers, level_values
+from lamprey.reads.level_tables import kmer_numbers, level_values, make_table
 from lamprey.settings.chunks import UNKNOWN_BASE, LevelTable
 
 # The fewest bases on which a bad fit warns, and the fewest on which it stops a job.
@@ -18,11 +18,13 @@ ENOUGH_BASES = 2_000
 WEAK_SEQUENCE_FIT = 0.45
 NO_SEQUENCE_FIT = 0.15
 # Neighbouring bases cut at random from a pore's signal correlate at over 0.6; from noise, at 0.
-MIN_PERSISTENCE = 0.2
+MIN_NEIGHBOUR_CORRELATION = 0.2
 # A table's fit as a share of the sequence fit: 0.83 or more for the right chemistry, 0.70 or less
 # for R9.4.1 on R10.4.1, and 0.25 or less for the wrong molecule.
 POOR_TABLE_SHARE = 0.76
 WRONG_TABLE_SHARE = 0.35
+# On public reads, a table fits better than its mirror image by 0.06 to 0.17.
+REVERSED_TABLE_GAIN = 0.03
 # On fewer distinct 5-mers, the reads' own means can beat the right table by any margin.
 DIVERSE_KMERS = 700
 
@@ -42,31 +44,31 @@ class Profiles:
     def of(cls, reads: Sequence[tuple[Array, Array]]) -> Self:
         gap_bases, gap_levels = np.full(_GAP, UNKNOWN_BASE, np.uint8), np.full(_GAP, np.nan)
         bases, levels, numbers = [gap_bases], [gap_levels], [np.zeros(_GAP, int)]
-        for number, (own_bases, own) in enumerate(reads):
-            known = own[~np.isnan(own)]
+        for number, (read_bases, read_levels) in enumerate(reads):
+            known = read_levels[~np.isnan(read_levels)]
             if len(known) > _GAP and (spread := known.std()) > 0:
-                bases += [own_bases, gap_bases]
-                levels += [(own - known.mean()) / spread, gap_levels]
-                numbers.append(np.full(len(own) + _GAP, number))
+                bases += [read_bases, gap_bases]
+                levels += [(read_levels - known.mean()) / spread, gap_levels]
+                numbers.append(np.full(len(read_levels) + _GAP, number))
         return cls(np.concatenate(bases), np.concatenate(levels), np.concatenate(numbers))
 
     def __len__(self) -> int:
         return int(np.isfinite(self.levels).sum())
 
     def usable(self, k: int, centre: int) -> tuple[Array, Array]:
-        """Which bases have a level and a whole k-mer, and those k-mers."""
+        """Returns which bases have a level and a whole k-mer, and those k-mers."""
         kmers = kmer_numbers(self.bases, k, centre)
         usable = (kmers >= 0) & np.isfinite(self.levels)
         return usable, kmers[usable]
 
     def table_fit(self, table: LevelTable) -> tuple[int, float]:
-        """The centre at which the table correlates best with the levels, and that correlation."""
+        """Returns the centre at which the table fits the levels best, and its correlation."""
         expected = self._expected(level_values(table), table.k)
         fits = [_correlation(np.roll(expected, centre), self.levels) for centre in range(table.k)]
         return int(np.argmax(fits)), max(fits)
 
     def sequence_fit(self) -> float:
-        """How well the 3-mer means of half the bases predict the levels of the other half."""
+        """Returns how well 3-mer means from half the bases predict the other half's levels."""
         kmers, fits = kmer_numbers(self.bases, 3, 0), []
         is_first_half = np.arange(len(kmers)) < len(kmers) // 2
         for centre in range(-2, 5):
@@ -85,21 +87,31 @@ class Profiles:
         """
         if len(self) < FEWEST_BASES:
             return []
-        own = self.sequence_fit()
+        sequence_fit = self.sequence_fit()
         fit = self.table_fit(table)[1] if table else 0.0
-        if max(own, fit) < WEAK_SEQUENCE_FIT:
-            is_clear = max(own, fit) < NO_SEQUENCE_FIT and self._persistence() > MIN_PERSISTENCE
-            problem = (
-                f"the read ids match, but the signal does not follow the bases (r = {own:.2f}); "
-                "give the POD5 that was basecalled, and check the molecule"
+        if max(sequence_fit, fit) < WEAK_SEQUENCE_FIT:
+            is_clear = (
+                max(sequence_fit, fit) < NO_SEQUENCE_FIT
+                and self._neighbour_correlation() > MIN_NEIGHBOUR_CORRELATION
             )
-        elif table and fit < POOR_TABLE_SHARE * own:
-            is_diverse = len(np.unique(self.usable(5, 2)[1])) >= DIVERSE_KMERS
-            is_clear = fit < WRONG_TABLE_SHARE * own or (is_published and is_diverse)
             problem = (
-                f"the level table does not fit these reads (r = {fit:.2f}, against {own:.2f} for "
-                "their own 3-mer means); use their chemistry's table or auto, and to predict, a "
-                "model of their chemistry"
+                "the read ids match, but the signal does not follow the bases "
+                f"(r = {sequence_fit:.2f}); give the POD5 that was basecalled, and check the "
+                "molecule"
+            )
+        elif table and is_published and (turned := self._better_fit_reversed(table, sequence_fit)):
+            is_clear = True
+            problem = (
+                f"the level table's k-mers run 3' to 5' (r = {fit:.2f} as written, and "
+                f"{turned:.2f} reversed); write each k-mer 5' to 3', or set levels to auto"
+            )
+        elif table and fit < POOR_TABLE_SHARE * sequence_fit:
+            is_diverse = len(np.unique(self.usable(5, 2)[1])) >= DIVERSE_KMERS
+            is_clear = fit < WRONG_TABLE_SHARE * sequence_fit or (is_published and is_diverse)
+            problem = (
+                f"the level table does not fit these reads (r = {fit:.2f}, against "
+                f"{sequence_fit:.2f} for their own 3-mer means); use their chemistry's table or "
+                "auto, and to predict, a model of their chemistry"
             )
         else:
             return []
@@ -107,7 +119,16 @@ class Profiles:
             raise LampreyError(f"{source}: {problem}")
         return [f"{source}: {problem}"]
 
-    def _persistence(self) -> float:
+    def _better_fit_reversed(self, table: LevelTable, sequence_fit: float) -> float | None:
+        """Returns the fit with each k-mer reversed, if that is good and clearly the better one."""
+        mirrored = level_values(table).reshape((4,) * table.k).transpose().ravel()
+        turned = self.table_fit(make_table(mirrored, centre=0))[1]
+        needed = max(
+            self.table_fit(table)[1] + REVERSED_TABLE_GAIN, POOR_TABLE_SHARE * sequence_fit
+        )
+        return turned if turned > needed else None
+
+    def _neighbour_correlation(self) -> float:
         return _correlation(self.levels[1:], self.levels[:-1])
 
     def _expected(self, values: Array, k: int) -> Array:

@@ -1,14 +1,17 @@
-"""Tables that give each read a label, or its sites."""
+"""Tables that give each read a label, a barcode, or its sites."""
 
 import sys
 from pathlib import Path
 
+from lamprey.common.tables import Row, read_table, require_one_spelling
 from lamprey.errors import LampreyError
-from lamprey.tables import Row, read_table, require_one_spelling
+
+# As in WarpDemuX's tables, and in MinKNOW's and Dorado's summaries.
+BARCODE_COLUMNS = ("barcode", "predicted_barcode", "barcode_arrangement")
 
 
 def read_labels(path: Path) -> dict[str, str]:
-    """Reads with an empty label are left out."""
+    """Returns each read's label by its id. Reads with an empty label are left out."""
     labels: dict[str, str] = {}
     for row in read_table(path, "read_id", "label"):
         # Millions of reads share a few labels, and so may share their memory.
@@ -19,6 +22,24 @@ def read_labels(path: Path) -> dict[str, str]:
         raise LampreyError(f"{path}: it labels no read; fill in its label column")
     require_one_spelling(dict.fromkeys(labels.values()), path)
     return labels
+
+
+def read_barcodes(path: Path) -> dict[str, list[str]]:
+    """Returns each barcode's read ids, from a table or a folder of tables."""
+    barcodes: dict[str, str] = {}
+    for table in sorted(path.glob("[!.]*")) if path.is_dir() else [path]:
+        for row in read_table(table, "read_id", BARCODE_COLUMNS):
+            barcode = sys.intern(row["barcode"])
+            if not barcode.isprintable():
+                raise row.error(f"{barcode!r} holds an invisible character; type it again")
+            if barcode and barcodes.setdefault(_name(row), barcode) != barcode:
+                raise row.error(f"read {row['read_id']} has two barcodes; keep one")
+    if not barcodes:
+        raise LampreyError(f"{path}: it gives no read a barcode; check that it is the right file")
+    reads: dict[str, list[str]] = {}
+    for read, barcode in barcodes.items():
+        reads.setdefault(barcode, []).append(read)
+    return reads
 
 
 def read_anchors(path: Path) -> tuple[list[str], list[int]]:
@@ -34,7 +55,7 @@ def read_anchors(path: Path) -> tuple[list[str], list[int]]:
 
 
 def _name(row: Row) -> str:
-    """A UUID means the same in either case."""
+    """Returns a row's read id. A UUID means the same in either case, so it is made lower case."""
     name = row["read_id"]
     if not (name and name.isascii() and name.isprintable()):
         raise row.error(f"{name!r} is no read id; write it as it stands in the BAM")

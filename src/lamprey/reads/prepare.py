@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from lamprey.arrays import find
+from lamprey.common.arrays import find
+from lamprey.common.extension import native
+from lamprey.common.progress import log, warn
 from lamprey.corpus.chunks import Chunks
 from lamprey.corpus.columns import coded_text, numbers, packed_text, texts
+from lamprey.corpus.fates import FATES_FILE, Fates
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest, Source
 from lamprey.corpus.table import SCHEMA
 from lamprey.corpus.writer import ChunkWriter, TableWriter
-from lamprey.extension import native
-from lamprey.progress import log, warn
 from lamprey.reads.cutting import StartedSample
 from lamprey.reads.extraction import Batch, Extraction
-from lamprey.reads.fates import FATES_FILE, Fates
 
 
 class Preparation:
@@ -47,11 +47,13 @@ class Preparation:
             yield batch.chunks, self._table(batch, references)
 
     def finish(self, is_shard: bool) -> tuple[Manifest, Fates]:
-        """A shard's yield is judged later, with those of the sample's other shards."""
+        """Returns the manifest and fates. A shard's yield is judged later, by merge."""
         cutting, fates = self._cutting, self._extraction.fates()[0]
         limit = cutting.accounting.max_failure_fraction
-        log.info("%s", self._extraction.traffic())
-        log.info("%s", fates.yield_line())
+        # Without any chunk, the error below holds the counts.
+        if fates.chunks or is_shard:
+            log.info("%s", self._extraction.traffic())
+            log.info("%s", fates.yield_line())
         if not is_shard:
             warn(fates.judge(cutting.files.bam[0], cutting.sites.describe(), limit))
         source = Source(
@@ -61,6 +63,7 @@ class Preparation:
             chunks=fates.chunks,
             fates=fates.fates,
             max_failure_fraction=limit,
+            acquisitions=self._extraction.reads.acquisitions,
         )
         manifest = Manifest(
             spec=self._spec,
@@ -77,9 +80,9 @@ class Preparation:
         same = np.zeros(len(batch.chunks), np.int32)
         labels = same
         if len(self._label_keys):
-            own, has_own = find(self._label_keys, columns["read_key"])
+            by_read, has_label = find(self._label_keys, columns["read_key"])
             parent, _ = find(self._label_keys, columns["parent_key"])
-            labels = self._label_codes[np.where(has_own, own, parent)]
+            labels = self._label_codes[np.where(has_label, by_read, parent)]
         return pa.table(
             {
                 "sample": coded_text(same, [self._labelling.sample]),

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from lamprey.common.extension import native
 from lamprey.corpus.manifest import Ambiguities
 from lamprey.errors import LampreyError
-from lamprey.extension import native
 from lamprey.reads.files import OpenReads
 from lamprey.reads.per_read import read_anchors
 from lamprey.settings.chunks import ChunkSpec
@@ -28,6 +28,12 @@ class Recipe:
     fate_listing: Path | None = None
     # The level table is a published one that no stage has tried on reads yet.
     has_untried_table: bool = False
+    # Records without base qualities fail, as a model would take them for qualities of 0.
+    needs_qualities: bool = False
+    # Measures every aligned base, in place of cutting chunks.
+    scans: bool = False
+    # Cuts control sites beside the sites, in their place: see `control_sites.rs`.
+    control_choice: dict[str, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -40,13 +46,15 @@ class Scope:
     max_records: int | None = None
     max_reads: int | None = None
     profile_bases: int = PROFILE_BASES
+    # Runs to leave out, by their places in `OpenReads.runs`.
+    held_out_runs: Sequence[int] = ()
 
     def sampled(self, reads: int, bases: int) -> Self:
         return replace(self, max_reads=reads, profile_bases=bases)
 
 
 class Request:
-    """With threads to spare, the extractor starts on the BAM at once."""
+    """Starts the extractor, which begins on the BAM at once if it has threads to spare."""
 
     def __init__(self, reads: OpenReads, recipes: Sequence[Recipe], scope: Scope) -> None:
         self.reads, self.recipes, self.scope = reads, recipes, scope
@@ -56,10 +64,11 @@ class Request:
             "recipes": [_describe(recipe) for recipe in recipes],
             "max_records": scope.max_records,
             "max_reads": scope.max_reads,
+            "held_out_runs": scope.held_out_runs,
             "profile_bases": scope.profile_bases,
         }
         tables = [recipe.spec.levels for recipe in recipes]
-        levels = [(own.decode_values(), own.centre) if own else None for own in tables]
+        levels = [(table.decode_values(), table.centre) if table else None for table in tables]
         self.extractor = native.Extractor(reads.index, json.dumps(fields), levels)
 
 
@@ -70,13 +79,17 @@ def _describe(recipe: Recipe) -> dict[str, Any]:
             "no sites are given; give a motif with its offset, a BED file or anchors"
         )
     return {
-        "spec": recipe.spec.model_dump(exclude={"levels", "cut_by"}),
+        # Not `model_dump`, which leaves out the settings that `added` declares.
+        "spec": {key: value for key, value in recipe.spec if key not in ("levels", "cut_by")},
         "sites": sites
         and {
             "motifs": sites.motifs,
             "bed": sites.bed and str(sites.bed),
             "anchors": sites.anchors and read_anchors(sites.anchors),
+            "controls": recipe.control_choice,
         },
         "ambiguities": recipe.ambiguities,
+        "needs_qualities": recipe.needs_qualities,
+        "scans": recipe.scans,
         "fate_listing": recipe.fate_listing and str(recipe.fate_listing),
     }

@@ -1,1 +1,1 @@
-"""The report of a run: one offline HTML page, and one table across comparisons and arms."""
+"""Shows results to people: the HTML report, the table of comparisons, `inspect` and plots."""

@@ -21,6 +21,8 @@ def gather(warnings: Iterable[tuple[str, str]], names: Iterable[str]) -> list[li
     word = "|".join([r"\S*/[^\s:]+", *longest_first, r"\d[\d.,]*"])
     varying = re.compile(rf"(?<!\w)(?:{word})(?!\w)(?:(?:, | and )(?:{word})(?!\w))*")
     groups: dict[str, list[Caution]] = {}
-    for message, own in sources.items():
-        groups.setdefault(varying.sub("_", message), []).append(Caution(message, tuple(own)))
+    for message, its_sources in sources.items():
+        groups.setdefault(varying.sub("_", message), []).append(
+            Caution(message, tuple(its_sources))
+        )
     return list(groups.values())

@@ -3,7 +3,8 @@
 import io
 import warnings
 from base64 import b64encode
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -47,16 +48,23 @@ STYLE: dict[Any, object] = {
 }
 
 
+@contextmanager
+def styled() -> Iterator[None]:
+    """Gives the figures that are drawn and saved in the block the shared look."""
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(STYLE)
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
 def picture(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
     """Makes a function that draws a figure return it as an image's address."""
 
     @wraps(draw)
     def as_address(*arguments: Arguments.args, **options: Arguments.kwargs) -> str:
         svg = io.BytesIO()
-        with matplotlib.rc_context(), warnings.catch_warnings():
-            matplotlib.rcdefaults()
-            matplotlib.rcParams.update(STYLE)
-            warnings.filterwarnings("ignore", "Glyph .* missing from")
+        with styled():
             metadata = dict.fromkeys(("Date", "Creator", "Type", "Format"))
             draw(*arguments, **options).savefig(svg, format="svg", metadata=metadata)
         return "data:image/svg+xml;base64," + b64encode(svg.getvalue()).decode()
@@ -94,11 +102,11 @@ def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:
-    """By sorted name, so that a class keeps its colour from plot to plot."""
+    """Assigns colours by sorted name, so that a class keeps its colour from plot to plot."""
     return dict(zip(sorted(names), COLOURS, strict=False))
 
 
 def shortened(name: str) -> str:
-    """The middle goes, since similar names tend to differ at their ends."""
+    """Cuts the middle out of a long name, since similar names tend to differ at their ends."""
     half = LONGEST_NAME // 2
     return name if len(name) <= LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"

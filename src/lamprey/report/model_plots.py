@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lamprey.model.metrics import ClassResult, Metrics
-from lamprey.model.records import History
+from lamprey.arms.records import History
+from lamprey.evaluation.metrics import ClassResult, Performance
 from lamprey.report import drawing
 
 HIGHLIGHTED = 3
@@ -21,13 +21,17 @@ AXES = (
 
 
 @drawing.picture
-def curves_plot(metrics: Metrics, control: Metrics | None) -> Figure:
-    """Of the second class of two; of each of a few; of many, with the hardest in colour."""
+def curves_plot(metrics: Performance, control: Performance | None) -> Figure:
+    """Draws the ROC, precision-recall and reliability curves.
+
+    Of two classes it draws the second. Of many, only the hardest are in colour.
+    """
     results = dict(list(metrics.by_class.items())[1:]) if _is_pair(metrics) else metrics.by_class
     coloured = drawing.colours(metrics.by_class)
     if len(results) > len(drawing.COLOURS):
         coloured = drawing.colours(sorted(results, key=lambda n: results[n].auroc)[:HIGHLIGHTED])
-    figure, axes = drawing.panels(3, legend_entries=len(coloured) + (len(coloured) < len(results)))
+    in_legend = len(coloured) + 1 if len(coloured) < len(results) else len(coloured)
+    figure, axes = drawing.panels(3, legend_entries=in_legend)
     for axis, (title, x, y) in zip(axes, AXES, strict=True):
         axis.set(title=title, xlabel=x, ylabel=y, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
         axis.set(xticks=(0, 0.5, 1), yticks=(0, 0.5, 1))
@@ -49,7 +53,7 @@ def curves_plot(metrics: Metrics, control: Metrics | None) -> Figure:
     return figure
 
 
-def _is_pair(metrics: Metrics) -> bool:
+def _is_pair(metrics: Performance) -> bool:
     return len(metrics.by_class) == 2
 
 
@@ -68,7 +72,7 @@ def _curves(axes: Sequence[Axes], result: ClassResult, **style: object) -> Artis
 
 @drawing.picture
 def training_plot(histories: Mapping[str, History], boosted: Mapping[str, bool]) -> Figure:
-    """A panel for each arm."""
+    """Draws each arm's losses during training, a panel for each."""
     figure, axes = drawing.panels(len(histories), height=1.6)
     for axis, (name, history) in zip(axes, histories.items(), strict=True):
         steps = [epoch.epoch for epoch in history.epochs]

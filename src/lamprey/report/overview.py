@@ -1,13 +1,16 @@
 """What is said and shown of a run's comparisons together."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from lamprey.common.words import counted, listing
 from lamprey.errors import LampreyError
-from lamprey.facts import counted, listing
+from lamprey.evaluation.verdict import auroc_text
+from lamprey.model.verdict import Tone, Word, name_suspect
 from lamprey.report.results import Comparison, Results
-from lamprey.report.verdict import Tone, Word, auroc_text
+from lamprey.scan.regions import FinishedScan
+from lamprey.settings.scan import BED_FILE
 
 MOST_PLOTTED = 6
 FEWEST_PAIRS = 3
@@ -34,80 +37,153 @@ class Summary:
 
 def summarise(results: Results) -> Summary:
     comparisons = list(results.comparisons.values())
+    if results.scans:
+        return _of_scans(results.scans)
     if not comparisons:
-        return _of_predictions(results)
+        return _with_validations(_of_predictions(results), results)
     if len(comparisons) == 1:
         verdict = comparisons[0].verdict
         return Summary(verdict.headline, verdict.reasons, verdict.tone)
-    tones = {own.verdict.tone for own in comparisons}
+    tones = {comparison.verdict.tone for comparison in comparisons}
     tone = tones.pop() if len(tones) == 1 else "caution"
     reasons = map(_line, comparisons) if len(comparisons) <= MOST_PLOTTED else _tally(comparisons)
-    return Summary(_headline(comparisons), (*reasons, _controls(comparisons)), tone)
+    odd = {str(odd): None for comparison in comparisons for odd in comparison.metrics.odd_samples}
+    return Summary(
+        _headline(comparisons), (*list(odd)[:MOST_PLOTTED], *reasons, _controls(comparisons)), tone
+    )
+
+
+def strongest_scans(scans: Mapping[str, FinishedScan]) -> dict[str, FinishedScan]:
+    """Returns the few scans with the most peaks."""
+    return dict(sorted(scans.items(), key=lambda item: -item[1].record.peaks)[:MOST_PLOTTED])
+
+
+def _of_scans(scans: Mapping[str, FinishedScan]) -> Summary:
+    peaks, shown = sum(scan.record.peaks for scan in scans.values()), strongest_scans(scans)
+    headline = f"The scan found {counted(peaks, 'peak') if peaks else 'no peak'}."
+    best = next(iter(shown.values()))
+    found = (f"{name}: {scan.record.finding()}." for name, scan in shown.items())
+    reasons = (*found, *best.record.next_step(best.folder / BED_FILE).splitlines())
+    if any(scan.record.most_differ for scan in scans.values()):
+        return Summary(f"Most positions differ. {headline}", reasons, "caution")
+    return Summary(headline, reasons, "good" if peaks else "plain")
 
 
 def _headline(comparisons: Sequence[Comparison]) -> str:
-    count, usable = len(comparisons), sum(own.verdict.is_usable for own in comparisons)
+    count, usable = (
+        len(comparisons),
+        sum(comparison.verdict.is_usable for comparison in comparisons),
+    )
     if not usable:
         return f"None of the {count} models can be relied on."
     if usable < count:
         return f"{usable} of the {count} models can tell the classes apart usefully."
-    well = "well" if {own.verdict.word for own in comparisons} == {"strong"} else "usefully"
+    well = (
+        "well"
+        if {comparison.verdict.word for comparison in comparisons} == {"strong"}
+        else "usefully"
+    )
     return f"{'Both' if count == 2 else f'All {count}'} models tell their classes apart {well}."
 
 
-def _line(own: Comparison) -> str:
-    control = f", and {own.control.auroc:.2f} at the control sites" if own.control else ""
-    return f"{own.name}: {TALLY[own.verdict.word]}. AUROC {auroc_text(own.metrics)}{control}."
+def _line(comparison: Comparison) -> str:
+    control, word = comparison.control, TALLY[comparison.verdict.word]
+    at_control = f", and {control.auroc:.2f} at the control sites" if control else ""
+    return f"{comparison.name}: {word}. AUROC {auroc_text(comparison.metrics)}{at_control}."
 
 
 def _tally(comparisons: Sequence[Comparison]) -> list[str]:
-    names = {word: [own.name for own in comparisons if own.verdict.word == word] for word in TALLY}
-    return [f"{len(own)} {TALLY[word]}: {listing(own, 3)}." for word, own in names.items() if own]
+    names = {
+        word: [comparison.name for comparison in comparisons if comparison.verdict.word == word]
+        for word in TALLY
+    }
+    return [
+        f"{len(listed)} {TALLY[word]}: {listing(listed, 3)}."
+        for word, listed in names.items()
+        if listed
+    ]
 
 
 def _controls(comparisons: Sequence[Comparison]) -> str:
-    found = Counter(own.verdict.control for own in comparisons)
-    if found["absent"]:
+    shares_runs = all(comparison.verdict.shares_runs for comparison in comparisons)
+    together = "The classes were sequenced together, which rules out the flow cell. "
+    return (together if shares_runs else "") + name_suspect(_at_controls(comparisons), shares_runs)
+
+
+def _at_controls(comparisons: Sequence[Comparison]) -> str:
+    found = Counter(comparison.verdict.control for comparison in comparisons)
+    if found["absent"] == len(comparisons):
         return (
-            "None was checked at control sites, so they may be telling sequencing runs apart "
-            "rather than chemistry. Set control_sites to find out."
+            "None was checked at control sites, so they may be telling {units} apart "
+            "rather than chemistry. Each model's verdict says why."
         )
     if found["at_chance"] == len(comparisons):
         return (
-            "At the control sites, where the classes should not differ, every score is near "
-            "chance (0.5), which points to the site itself."
+            "At the control sites, away from the site, every score is near chance (0.5), which "
+            "points to the site itself."
         )
     counts = {
         "near chance": found["at_chance"],
         "above chance but well below the model": found["above_chance"],
         "near the model's own score": found["as_good"],
         "too uncertain to say": found["unclear"],
+        "not checked": found["absent"],
     }
     told = "; ".join(f"{count} {meaning}" for meaning, count in counts.items() if count)
-    return f"Scores at the control sites, where the classes should not differ: {told}."
+    said = f"Scores at the control sites, away from the site: {told}."
+    if found["above_chance"] or found["as_good"]:
+        said += " A difference there may be a {unit} effect, or a modification at many bases."
+    return said
+
+
+def _with_validations(of_calls: Summary, results: Results) -> Summary:
+    """Leads with how the models do on the labelled samples, unless one's verdict is poor."""
+    scored = list(results.scored_validations.values())
+    reasons = (*(validation.finding() for validation in scored), *of_calls.reasons)
+    if not scored or of_calls.tone != "plain":
+        return Summary(of_calls.headline, reasons, of_calls.tone)
+    worse = [
+        validation.model
+        for validation in scored
+        if validation.falls_short("auroc") or validation.falls_short("balanced_accuracy")
+    ]
+    if worse:
+        subject = f"Model {worse[0]} does" if len(worse) == 1 else f"Models {listing(worse)} do"
+        headline = f"{subject} worse on the labelled samples than in testing."
+        return Summary(headline, reasons, "caution")
+    subject = f"Model {scored[0].model} was" if len(scored) == 1 else f"{len(scored)} models were"
+    return Summary(f"{subject} scored on the labelled samples.", reasons, "plain")
 
 
 def _of_predictions(results: Results) -> Summary:
     reasons = []
     for model in results.predictions:
-        called = sum(own.calls.called for own in model.samples)
-        sites = sum(own.calls.coverage for own in model.samples)
+        called = sum(sample.calls.called for sample in model.samples)
+        sites = sum(sample.calls.coverage for sample in model.samples)
         reason = f"Model {model.name} called {called:,} of {counted(sites, 'site')}."
         if model.contract:
             reason += (
                 f" When it was made, its test AUROC was {model.contract.test_metrics.auroc:.2f}."
             )
+        if model.verdict:
+            reason += f" Its verdict was: {model.verdict.in_brief()}."
         reasons.append(reason)
     samples = counted(sum(sample.predicted for sample in results.record.samples), "sample")
-    reasons.append("This run trained nothing, so it does not test how right the calls are.")
-    return Summary(f"Calls were made on {samples}.", tuple(reasons), "plain")
+    if not results.scored_validations:
+        reasons.append("This run trained nothing, so it does not test how right the calls are.")
+    poor = {m.name: m.verdict for m in results.predictions if m.verdict and not m.verdict.is_usable}
+    if not poor:
+        return Summary(f"Calls were made on {samples}.", tuple(reasons), "plain")
+    name, worst = min(poor.items(), key=lambda named: named[1].rank)
+    headline = f"Calls were made on {samples}, but take those of {listing(poor, 3)} with care."
+    return Summary(headline, (*reasons, f"On {name}: {worst.headline}", *worst.reasons), worst.tone)
 
 
 def plotted(results: Results, asked: Sequence[str]) -> list[Comparison]:
-    """Of many: those with the most classes, and then the best and the worst in turn."""
+    """Chooses the comparisons to plot: those with the most classes, then best and worst in turn."""
     for name in set(asked) - set(results.comparisons):
         raise LampreyError(
-            f"{results.folder}: no comparison is named {name}; choose from "
+            f"{results.out.root}: no comparison is named {name}; choose from "
             f"{listing(results.comparisons) or 'a run that trains'}"
         )
     if asked:
@@ -116,7 +192,7 @@ def plotted(results: Results, asked: Sequence[str]) -> list[Comparison]:
         return list(results.comparisons.values())
     ranked = sorted(results.comparisons.values(), key=lambda c: (c.verdict.rank, c.metrics.auroc))
     in_turn = [ranked[i // 2 if i % 2 else -1 - i // 2] for i in range(len(ranked))]
-    return sorted(in_turn, key=lambda own: -len(own.metrics.classes))[:MOST_PLOTTED]
+    return sorted(in_turn, key=lambda comparison: -len(comparison.metrics.classes))[:MOST_PLOTTED]
 
 
 @dataclass(frozen=True)
@@ -129,9 +205,9 @@ class Pairs:
 
 def pairs(results: Results) -> Pairs | None:
     found = {}
-    for own in results.comparisons.values():
-        labels = sorted(label for labels in own.metrics.classes.values() for label in labels)
+    for comparison in results.comparisons.values():
+        labels = sorted(label for labels in comparison.metrics.classes.values() for label in labels)
         if len(labels) == 2:
-            found[tuple(labels)] = own
+            found[tuple(labels)] = comparison
     labels = sorted({label for pair in found for label in pair})
     return Pairs(labels, found) if len(found) >= FEWEST_PAIRS else None

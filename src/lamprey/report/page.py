@@ -3,23 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import jinja2
 import yaml
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from lamprey import facts
+from lamprey.common.words import counted, listing
 from lamprey.corpus.census import census
+from lamprey.corpus.fates import group_of, meaning_of
 from lamprey.corpus.table import TABLE_FILE, ChunkTable
-from lamprey.model.comparisons import one_class_a_label
-from lamprey.reads.fates import GROUP, MEANING
-from lamprey.report import cautions, drawing, overview
+from lamprey.report import cautions, drawing, facts, overview
+from lamprey.report.difference_plots import differences_plot
 from lamprey.report.model_plots import curves_plot, training_plot
-from lamprey.report.profiles import CHUNKS_PER_LABEL, Profiles
+from lamprey.report.profiles import CHUNKS_PER_LABEL, MeansByLabel
 from lamprey.report.results import Comparison, Results
-from lamprey.report.signal_plots import DWELLS, as_heat_maps, signal_plot
+from lamprey.report.scans import plot_scans
+from lamprey.report.signal_plots import (
+    DWELLS,
+    as_heat_maps,
+    has_refined_panels,
+    refined_plot,
+    signal_plot,
+)
 from lamprey.settings.channels import CHANNELS
+from lamprey.settings.classes import one_class_a_label
 from lamprey.settings.split import SPLITS
 
 MOST_TRAINING_CURVES = 6
@@ -36,13 +45,11 @@ class Plots:
 
 def render(results: Results, plotted: Sequence[Comparison]) -> str:
     record = results.record
-    site = Profiles.sample(results.folder / "corpus") if results.manifest else None
-    control = (
-        Profiles.sample(results.folder / "control/corpus") if results.control_manifest else None
-    )
-    classes = [name for own in record.comparisons.values() for name in own]
+    site = MeansByLabel.sample(Path(results.out.corpus)) if results.manifest else None
+    control = MeansByLabel.sample(results.controls.corpus) if results.controls.corpus else None
+    classes = [name for compared in record.comparisons.values() for name in compared]
     names = [*results.checks, *record.comparisons, *record.models, *classes]
-    splits = ChunkTable(results.folder / "corpus" / TABLE_FILE) if site else None
+    splits = ChunkTable(Path(results.out.corpus, TABLE_FILE)) if site else None
     return (
         _environment()
         .get_template("report.html")
@@ -51,14 +58,18 @@ def render(results: Results, plotted: Sequence[Comparison]) -> str:
             record=record,
             summary=overview.summarise(results),
             cautions=cautions.gather(results.warnings(), [*names, *(site.by_name if site else ())]),
+            scan_plots=plot_scans(results.scans),
             pairs=overview.pairs(results),
             anchors={name: f"comparison-{i}" for i, name in enumerate(record.comparisons, 1)},
             split_counts=census(splits, "sample", "label", "split") if splits else {},
             signal=signal_plot(site, control) if site else None,
+            refined=refined_plot(site, control) if site and has_refined_panels(site) else None,
             signal_as_heat_maps=site and as_heat_maps(site),
             has_dwell=site and bool(DWELLS.keys() & site.spec.channels),
             bases=site.consensus() if site else {},
-            plots={own.name: _plots(own, site, control) for own in plotted if site},
+            plots={
+                comparison.name: _plots(comparison, site, control) for comparison in plotted if site
+            },
             config=yaml.safe_dump(
                 record.config | {"arms": record.arms}, allow_unicode=True, sort_keys=False
             ),
@@ -66,10 +77,10 @@ def render(results: Results, plotted: Sequence[Comparison]) -> str:
     )
 
 
-def _plots(comparison: Comparison, site: Profiles, control: Profiles | None) -> Plots:
+def _plots(comparison: Comparison, site: MeansByLabel, control: MeansByLabel | None) -> Plots:
     metrics, signal = comparison.metrics, None
     if metrics.classes != one_class_a_label(site.by_name):
-        at_control = control.of_classes(metrics.classes) if control else None
+        at_control = control.of_classes(metrics.classes) if control and comparison.control else None
         signal = signal_plot(site.of_classes(metrics.classes), at_control)
     boosted = {arm.name: arm.model == "trees" for arm in comparison.selection.candidates}
     training = training_plot(comparison.histories(MOST_TRAINING_CURVES), boosted)
@@ -92,16 +103,18 @@ def _environment() -> jinja2.Environment:
         width=lambda share: f"{100 * min(max(share, 0), 1):.1f}%",
         shade=lambda share: f"s{round(SHADES * min(max(share, 0), 1))}",
         short=drawing.shortened,
-        counted=facts.counted,
-        listing=facts.listing,
+        counted=counted,
+        listing=listing,
     )
     environment.globals.update(
         facts=facts,
         colours=drawing.colours,
         shades=[to_hex(colormaps["Blues"](0.9 * step / SHADES)) for step in range(SHADES + 1)],
+        differences_plot=differences_plot,
         zip=zip,
-        FATE_GROUP=GROUP,
-        FATE_MEANING=MEANING,
+        curves_plot=curves_plot,
+        fate_group=group_of,
+        fate_meaning=meaning_of,
         CHANNELS=CHANNELS,
         SPLITS=SPLITS,
         CHUNKS_PER_LABEL=CHUNKS_PER_LABEL,
@@ -111,7 +124,7 @@ def _environment() -> jinja2.Environment:
 
 
 def _percent(share: float) -> str:
-    """Nothing is rounded to none or to all."""
+    """Formats a share as a percentage, without rounding it to 0% or 100%."""
     if 0 < share < 0.005:
         return "<1%"
     return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"

@@ -1,50 +1,54 @@
 """Sums up predict's summary of one sample and model, a batch of its rows at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
-from lamprey.arrays import Array
-from lamprey.errors import LampreyError
+from lamprey.common.arrays import Array
+from lamprey.common.tables import plain_name
+from lamprey.quantify.summaries import schema_of, summary_batches
 
 # Reference, position and strand.
 Place = tuple[str, int, str]
 
-_TEXT = ("reference", "position", "strand", "class")
-_COUNTS = ("coverage", "no_calls", "calls", "trained_on")
-_FRACTIONS = ("fraction", "fraction_low", "fraction_high")
-_TYPES = (
-    dict.fromkeys(_TEXT, pa.string())
-    | dict.fromkeys(_COUNTS, pa.int64())
-    | dict.fromkeys(_FRACTIONS, pa.float64())
-)
+_PLACE = ("reference", "position", "strand", "coverage", "no_calls", "unfamiliar")
+_COUNTED = ("fraction", "fraction_low", "fraction_high")
+_ESTIMATED = ("estimate", "estimate_low", "estimate_high")
+_COLUMNS = (*_PLACE, "class", "calls", "trained_on", *_COUNTED, *_ESTIMATED)
 
 
 @dataclass(frozen=True)
 class Site:
     reference: str
-    position: str
+    position: int | None
     strand: str
     coverage: int
     no_calls: int
-    # By class: its share of the calls, and that share's interval. None without a call.
+    # None where the model does not describe its training chunks.
+    unfamiliar: int | None
+    # By class: its share and that share's interval. None where the summary has none.
     fractions: tuple[tuple[float, float, float], ...] | None
 
     @property
     def place(self) -> Place:
-        return self.reference, int(self.position or 0), self.strand
+        return self.reference, self.position or 0, self.strand
+
+    @property
+    def is_mostly_unfamiliar(self) -> bool:
+        return (self.unfamiliar or 0) > self.coverage / 2
 
     @classmethod
-    def of(cls, rows: pa.Table) -> Self:
-        own = rows.to_pylist()
-        fractions = tuple((r["fraction"], r["fraction_low"], r["fraction_high"]) for r in own)
-        place = {column: own[0][column] for column in (*_TEXT[:3], "coverage", "no_calls")}
-        return cls(**place, fractions=fractions if own[0]["fraction"] is not None else None)
+    def of(cls, rows: pa.Table, shown: tuple[str, str, str]) -> Self:
+        by_class = rows.to_pylist()
+        fractions = tuple(itemgetter(*shown)(row) for row in by_class)
+        place = {column: by_class[0][column] for column in _PLACE}
+        place["reference"] = plain_name(place["reference"])
+        return cls(**place, fractions=fractions if fractions[0][0] is not None else None)
 
 
 @dataclass(frozen=True)
@@ -52,9 +56,12 @@ class Calls:
     by_class: dict[str, int]
     no_calls: int
     trained_on: int
+    unfamiliar: int
     positions: int
     # Those of the highest coverage.
     sites: tuple[Site, ...]
+    # Whether their shares are estimates. Without any, they are counts of calls.
+    is_corrected: bool
 
     @property
     def called(self) -> int:
@@ -64,20 +71,28 @@ class Calls:
     def coverage(self) -> int:
         return self.called + self.no_calls
 
+    @property
+    def unfamiliar_share(self) -> float:
+        return self.unfamiliar / max(self.coverage, 1)
+
     @classmethod
     def read(cls, path: Path, classes: Sequence[str], most_sites: int) -> Self:
         width = len(classes)
-        calls, best = np.zeros(width, np.int64), pa.schema(_TYPES).empty_table()
-        no_calls = trained_on = positions = 0
-        for rows in _whole_positions(path, classes):
+        calls, best = np.zeros(width, np.int64), schema_of(_COLUMNS).empty_table()
+        no_calls = trained_on = unfamiliar = positions = 0
+        is_corrected = False
+        for rows in summary_batches(path, classes, _COLUMNS):
             calls += _counts(rows, "calls", width).sum(axis=0)
             no_calls += int(_counts(rows, "no_calls", width)[:, 0].sum())
             trained_on += int(_counts(rows, "trained_on", width)[:, 0].sum())
+            unfamiliar += int(_counts(rows, "unfamiliar", width)[:, 0].sum())
+            is_corrected |= rows["estimate"].null_count < len(rows)
             positions += len(rows) // width
             best = _best_covered(pa.concat_tables([best, rows]), width, most_sites)
-        sites = tuple(Site.of(best.slice(start, width)) for start in range(0, len(best), width))
+        shown = _ESTIMATED if is_corrected else _COUNTED
+        sites = tuple(Site.of(best.slice(at, width), shown) for at in range(0, len(best), width))
         by_class = dict(zip(classes, calls.tolist(), strict=True))
-        return cls(by_class, no_calls, trained_on, positions, sites)
+        return cls(by_class, no_calls, trained_on, unfamiliar, positions, sites, is_corrected)
 
 
 def _counts(rows: pa.Table, column: str, width: int) -> Array:
@@ -87,31 +102,3 @@ def _counts(rows: pa.Table, column: str, width: int) -> Array:
 def _best_covered(rows: pa.Table, width: int, most: int) -> pa.Table:
     kept = np.argsort(-_counts(rows, "coverage", width)[:, 0], kind="stable")[:most]
     return rows.take((kept[:, None] * width + np.arange(width)).ravel())
-
-
-def _whole_positions(path: Path, classes: Sequence[str]) -> Iterator[pa.Table]:
-    """A position has one row for each class, in the model's order."""
-    rest = pa.schema(_TYPES).empty_table()
-    try:
-        for batch in _batches(path):
-            rows = pa.concat_tables([rest, pa.Table.from_batches([batch])])
-            whole = len(rows) - len(rows) % len(classes)
-            rows, rest = rows.slice(0, whole), rows.slice(whole)
-            if whole and rows["class"][: len(classes)].to_pylist() != list(classes):
-                raise LampreyError(f"{path}: made with another model; run predict again")
-            yield rows
-    except pa.ArrowInvalid as error:
-        raise LampreyError(f"{path}: damaged ({error}); run predict again") from None
-
-
-def _batches(path: Path) -> Iterator[pa.RecordBatch]:
-    converting = pyarrow.csv.ConvertOptions(
-        column_types=_TYPES, include_columns=list(_TYPES), include_missing_columns=True
-    )
-    with path.open("rb") as file:
-        yield from pyarrow.csv.open_csv(
-            file,
-            pyarrow.csv.ReadOptions(use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter="\t"),
-            converting,
-        )

@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from lamprey.arrays import Array, blocks, scramble
+from lamprey.common.arrays import Array, blocks, scramble
 from lamprey.corpus.census import census
 from lamprey.corpus.columns import to_numpy
 from lamprey.corpus.store import TensorCorpus
 from lamprey.corpus.table import ChunkTable
-from lamprey.model.comparisons import Classes
 from lamprey.settings.chunks import KMER_FLANK, UNKNOWN_BASE, ChunkSpec
+from lamprey.settings.classes import Classes
 
 CHUNKS_PER_LABEL = 1_000
 # The pages of this many scattered rows are mapped at once.
@@ -41,7 +41,7 @@ class Mean:
 
 
 @dataclass(frozen=True)
-class Profile:
+class LabelMeans:
     # How many the corpus holds, of which some were sampled.
     chunks: int
     signal: Mean
@@ -51,16 +51,18 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Profiles:
+class MeansByLabel:
     spec: ChunkSpec
-    by_name: dict[str, Profile]
+    by_name: dict[str, LabelMeans]
 
     @classmethod
     def sample(cls, folder: Path) -> Self:
         corpus = TensorCorpus.open(folder)
         counts = {label: n for (label,), n in sorted(census(corpus.table, "label").items())}
         rows = sampled_rows(corpus.table, counts)
-        return cls(corpus.spec, {own: _profile(folder, rows[own], counts[own]) for own in counts})
+        return cls(
+            corpus.spec, {label: _profile(folder, rows[label], counts[label]) for label in counts}
+        )
 
     def of_classes(self, classes: Classes) -> Self:
         """Pools the labels of each class in the shares that the corpus has them in."""
@@ -72,17 +74,17 @@ class Profiles:
                 Mean.pooled([getattr(part, field) for part in parts], counts / counts.sum())
                 for field in ("signal", "features", "bases")
             ]
-            pooled[name] = Profile(int(counts.sum()), *means)
+            pooled[name] = LabelMeans(int(counts.sum()), *means)
         return type(self)(self.spec, pooled)
 
     def consensus(self) -> dict[int, str]:
-        """The bases that nearly all chunks share, by their offset from the site."""
+        """Returns the bases that nearly all chunks share, by their offset from the site."""
         shares = np.mean([profile.bases.value for profile in self.by_name.values()], axis=0)
         letters = "ACGU" if self.spec.molecule == "rna" else "ACGT"
         return {
-            position - KMER_FLANK: letters[own.argmax()]
-            for position, own in enumerate(shares)
-            if own.max() >= CONSENSUS
+            position - KMER_FLANK: letters[by_base.argmax()]
+            for position, by_base in enumerate(shares)
+            if by_base.max() >= CONSENSUS
         }
 
 
@@ -91,11 +93,11 @@ def sample_step(spec: ChunkSpec) -> int:
 
 
 def sampled_rows(table: ChunkTable, counts: dict[str, int]) -> dict[str, Array]:
-    """About `CHUNKS_PER_LABEL` rows of each label, drawn evenly, in ascending order."""
+    """Returns about `CHUNKS_PER_LABEL` rows of each label, drawn evenly, in ascending order."""
     rows: dict[str, list[int]] = {label: [] for label in counts}
     for label, row in _drawn(table, counts):
         rows[label].append(row)
-    return {label: np.array(own) for label, own in rows.items()}
+    return {label: np.array(numbers) for label, numbers in rows.items()}
 
 
 def _drawn(table: ChunkTable, counts: dict[str, int]) -> Iterator[tuple[str, int]]:
@@ -109,11 +111,11 @@ def _drawn(table: ChunkTable, counts: dict[str, int]) -> Iterator[tuple[str, int
         start += len(batch)
 
 
-def _profile(folder: Path, rows: Array, count: int) -> Profile:
+def _profile(folder: Path, rows: Array, count: int) -> LabelMeans:
     parts = [_read(folder, block) for block in blocks(rows, ROWS_PER_MAPPING)]
     signal, features, kmer = (np.concatenate(field) for field in zip(*parts, strict=True))
     bases = kmer[:, :, None] == np.arange(UNKNOWN_BASE)
-    return Profile(count, Mean.of(signal), Mean.of(features), Mean.of(bases))
+    return LabelMeans(count, Mean.of(signal), Mean.of(features), Mean.of(bases))
 
 
 def _read(folder: Path, rows: Array) -> tuple[Array, Array, Array]:

@@ -3,23 +3,30 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from lamprey.arms.records import HISTORY_FILE, Calibration, History, Selection
+from lamprey.common.words import counted
+from lamprey.corpus.fates import Fates
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
 from lamprey.errors import LampreyError
-from lamprey.facts import counted
+from lamprey.evaluation.metrics import Metrics, Performance
+from lamprey.evaluation.validation_record import ScoredValidation, Validation, load_validation
+from lamprey.evaluation.verdict import judge
 from lamprey.model.contract import Contract
-from lamprey.model.metrics import Metrics
-from lamprey.model.records import HISTORY_FILE, Calibration, History, Selection
 from lamprey.model.runtime import read_contract
-from lamprey.pipeline.names import folder_name
-from lamprey.pipeline.record import RECORD_FILE, RunRecord
+from lamprey.model.verdict import Verdict, VerdictFile
+from lamprey.pipeline.layout import Layout, filled
+from lamprey.pipeline.record import RunRecord
 from lamprey.reads.check import Check
-from lamprey.reads.fates import Fates
 from lamprey.reads.level_tables import SettledLevels
+from lamprey.report.controls import Controls
+from lamprey.report.differences import Differences, load_differences
+from lamprey.report.logs import logged_warnings
 from lamprey.report.predictions import Calls, Place, Site
-from lamprey.report.verdict import Verdict, judge
+from lamprey.scan.regions import FinishedScan
 
 # Of positions shown: for one sample and model, and on the whole page.
 SITES_PER_TABLE, SITES_IN_ALL = 60, 2_000
@@ -32,28 +39,35 @@ class Comparison:
     selection: Selection
     calibration: Calibration
     metrics: Metrics
-    control: Metrics | None
+    control: Performance | None
     verdict: Verdict
+    for_dorado: Metrics | None
 
     @classmethod
-    def load(cls, results: Path, name: str, controlled: bool, on_reference: bool) -> Self:
-        place = Path("models", folder_name(name))
-        folder = results / place
-        metrics = Metrics.load(folder / "metrics.json")
-        control = Metrics.load(results / "control" / place / "metrics.json") if controlled else None
-        selection = Selection.load(folder / "selection.json")
-        calibration = Calibration.load(folder / "calibration.json")
-        verdict = judge(metrics, control, on_reference)
-        return cls(name, folder, selection, calibration, metrics, control, verdict)
+    def load(
+        cls, out: Layout, name: str, controls: Controls, on_reference: bool, has_dorado: bool
+    ) -> Self:
+        def path(pattern: str) -> Path:
+            return filled(pattern, comparison=name)
+
+        metrics, folder = Metrics.load(path(out.metrics)), path(out.selection).parent
+        control = controls.scores.get(name)
+        selection = Selection.load(path(out.selection))
+        calibration = Calibration.load(path(out.calibration))
+        # Release 0.1.0 stored no verdict.
+        stored = VerdictFile.load(path(out.verdict)) if path(out.verdict).exists() else None
+        verdict = stored or judge(metrics, control, on_reference)
+        for_dorado = Metrics.load(path(out.dorado.metrics)) if has_dorado else None
+        return cls(name, folder, selection, calibration, metrics, control, verdict, for_dorado)
 
     def histories(self, most: int) -> dict[str, History]:
-        """Of the arms in the model, and then of the best of the others."""
+        """Loads the training histories of the chosen arms, then of the best of the others."""
         arms = sorted(self.selection.candidates, key=lambda arm: (-arm.weight, arm.val_log_loss))
         return {a.name: History.load(self.folder / a.folder / HISTORY_FILE) for a in arms[:most]}
 
 
 @dataclass(frozen=True)
-class Prediction:
+class SampleSummary:
     sample: str
     fates: Fates
     calls: Calls
@@ -65,11 +79,20 @@ class ModelCalls:
     classes: tuple[str, ...]
     # Of a model that this run did not train.
     contract: Contract | None
-    samples: tuple[Prediction, ...]
+    samples: tuple[SampleSummary, ...]
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """Returns the verdict that an earlier run stored in the model file."""
+        return self.contract.verdict if self.contract else None
+
+    @property
+    def is_corrected(self) -> bool:
+        return any(sample.calls.is_corrected for sample in self.samples)
 
     def across_samples(self) -> dict[Place, list[Site | None]]:
-        """The best covered positions, each with what every sample has there."""
-        by_sample = [{site.place: site for site in own.calls.sites} for own in self.samples]
+        """Returns the best covered positions, each with what every sample has there."""
+        by_sample = [{site.place: site for site in sample.calls.sites} for sample in self.samples]
         coverage: Counter[Place] = Counter()
         for sites in by_sample:
             coverage.update({place: site.coverage for place, site in sites.items()})
@@ -79,87 +102,119 @@ class ModelCalls:
 
 @dataclass(frozen=True)
 class Results:
-    folder: Path
+    out: Layout
     record: RunRecord
     checks: dict[str, Check]
     levels: SettledLevels | None
     manifest: Manifest | None
-    control_manifest: Manifest | None
+    controls: Controls
     comparisons: dict[str, Comparison]
     predictions: tuple[ModelCalls, ...]
+    # By model, in a run that scores existing models on labelled samples.
+    validations: dict[str, Validation]
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        if not (folder / RECORD_FILE).is_file():
-            raise LampreyError(f"{folder}: holds no {RECORD_FILE}; give the outdir of a run")
-        record = RunRecord.load(folder / RECORD_FILE)
-        controlled = bool(record.comparisons) and record.control_sites is not None
-        manifest = Manifest.load(folder / "corpus" / MANIFEST_FILE) if record.comparisons else None
+        out = Layout(folder)
+        if not out.record.is_file():
+            raise LampreyError(f"{folder}: holds no {out.record.name}; give the outdir of a run")
+        record = RunRecord.load(out.record)
+        manifest = Manifest.load(Path(out.corpus, MANIFEST_FILE)) if record.comparisons else None
         on_reference = bool(manifest and manifest.spec.anchor == "reference")
-        control = Manifest.load(folder / "control/corpus" / MANIFEST_FILE) if controlled else None
+        controls, has_dorado = Controls.load(out, record), record.config.get("dorado", False)
         return cls(
-            folder=folder,
+            out=out,
             record=record,
             checks={
-                sample.name: Check.load(folder / "checks" / f"{folder_name(sample.name)}.json")
+                sample.name: Check.load(filled(out.check, sample=sample.name))
                 for sample in record.samples
             },
-            levels=SettledLevels.load(folder / "levels.json") if record.has_levels else None,
+            levels=SettledLevels.load(Path(out.levels)) if record.has_levels else None,
             manifest=manifest,
-            control_manifest=control,
+            controls=controls,
             comparisons={
-                name: Comparison.load(folder, name, controlled, on_reference)
+                name: Comparison.load(out, name, controls, on_reference, has_dorado)
                 for name in record.comparisons
             },
-            predictions=tuple(_predictions(folder, record)),
+            predictions=tuple(_predictions(out, record)),
+            validations={
+                name: load_validation(filled(out.validation, model=name))
+                for name in (record.models if record.validates else ())
+            },
         )
 
+    @property
+    def classes_of(self) -> dict[str, tuple[str, ...]]:
+        return {model.name: model.classes for model in self.predictions}
+
+    @cached_property
+    def differences(self) -> list[Differences]:
+        return load_differences(self.out, self.record, self.classes_of)
+
+    @property
+    def scored_validations(self) -> dict[str, ScoredValidation]:
+        found = self.validations.items()
+        return {name: scored for name, scored in found if isinstance(scored, ScoredValidation)}
+
+    @cached_property
+    def scans(self) -> dict[str, FinishedScan]:
+        folders = {name: filled(self.out.scan, comparison=name) for name in self.record.scans}
+        return {name: FinishedScan.open(folder.absolute()) for name, folder in folders.items()}
+
     def warnings(self) -> Iterator[tuple[str, str]]:
-        """Each with its source. Those about the models come first."""
-        for name, own in self.comparisons.items():
-            texts = *own.metrics.warnings, *own.calibration.warnings
+        """Yields each warning with its source: the stored ones, then any other in a job's log."""
+        stored = list(self._stored_warnings())
+        yield from stored
+        said = " ".join(" ".join({text for _, text in stored}).split())
+        for source, text in logged_warnings(self.out.logs):
+            if text not in said:
+                yield source, text
+
+    def _stored_warnings(self) -> Iterator[tuple[str, str]]:
+        yield from (("sample sheet", text) for text in self.record.warnings)
+        for name, comparison in self.comparisons.items():
+            texts = *comparison.metrics.warnings, *comparison.calibration.warnings
             yield from ((f"model {name}", text) for text in texts)
+        for name, validation in self.validations.items():
+            yield from ((f"model {name}", text) for text in validation.warnings)
+        for name, scan in self.scans.items():
+            yield from ((f"scan {name}", text) for text in scan.record.warnings)
         said = self.manifest.warnings if self.manifest else ()
         yield from (("corpus", text) for text in said)
-        if self.control_manifest:
-            further = (text for text in self.control_manifest.warnings if text not in said)
+        if self.controls.manifest:
+            further = (text for text in self.controls.manifest.warnings if text not in said)
             yield from (("control sites", text) for text in further)
         for name, check in self.checks.items():
             yield from ((f"sample {name}", text) for text in check.warnings)
         yield from self._prediction_warnings()
 
     def _prediction_warnings(self) -> Iterator[tuple[str, str]]:
-        for own in self.predictions[0].samples if self.predictions else ():
-            path = _calls_folder(self.folder, own.sample) / "warnings.txt"
+        for called in self.predictions[0].samples if self.predictions else ():
+            path = filled(self.out.call_warnings, sample=called.sample)
             lines = path.read_text(encoding="utf-8").splitlines()
-            yield from ((f"calls on {own.sample}", line) for line in lines if line)
+            yield from ((f"calls on {called.sample}", line) for line in lines if line)
         for model in self.predictions:
-            for own in (own for own in model.samples if own.calls.trained_on):
-                sites = counted(own.calls.coverage, "site")
+            for called in (called for called in model.samples if called.calls.trained_on):
+                sites = counted(called.calls.coverage, "site")
                 yield (
-                    f"calls on {own.sample}",
-                    f"model {model.name} trained on {own.calls.trained_on:,} of the {sites} in "
-                    f"{own.sample}, so its calls there look better than they would on new reads",
+                    f"calls on {called.sample}",
+                    f"model {model.name} trained on {called.calls.trained_on:,} of the {sites} in "
+                    f"{called.sample}, so its calls there look better than they would on new reads",
                 )
 
 
-def _calls_folder(results: Path, sample: str) -> Path:
-    return results / "predictions" / folder_name(sample)
-
-
-def _predictions(results: Path, record: RunRecord) -> Iterator[ModelCalls]:
+def _predictions(out: Layout, record: RunRecord) -> Iterator[ModelCalls]:
     samples = [sample.name for sample in record.samples if sample.predicted]
     for name, path in record.models.items() if samples else ():
         most_sites = min(SITES_PER_TABLE, SITES_IN_ALL // (len(samples) * len(record.models)))
-        contract = None if name in record.comparisons else read_contract(results / path)
+        contract = None if name in record.comparisons else read_contract(out.root / path)
         classes = contract.classes if contract else tuple(record.comparisons[name])
-        stems = {sample: _calls_folder(results, sample) / folder_name(name) for sample in samples}
         predictions = [
-            Prediction(
+            SampleSummary(
                 sample,
-                Fates.load(Path(f"{stem}.fates.json")),
-                Calls.read(Path(f"{stem}.summary.tsv"), classes, most_sites),
+                Fates.load(filled(out.call_fates, sample=sample, model=name)),
+                Calls.read(filled(out.summary, sample=sample, model=name), classes, most_sites),
             )
-            for sample, stem in stems.items()
+            for sample in samples
         ]
         yield ModelCalls(name, classes, contract, tuple(predictions))

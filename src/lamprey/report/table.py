@@ -4,8 +4,11 @@ import csv
 import io
 from collections.abc import Iterable, Iterator
 
-from lamprey.model.metrics import Metrics, Scores
+from lamprey.common.tables import spreadsheet_text
+from lamprey.evaluation.metrics import Metrics, Performance
+from lamprey.evaluation.validation_record import ScoredValidation, Validation
 from lamprey.report.results import Comparison
+from lamprey.stats.scoring import Scores
 
 COLUMNS = (
     *("comparison", "arm", "model", "chosen", "verdict", "classes", "test_reads", "test_chunks"),
@@ -13,24 +16,37 @@ COLUMNS = (
     *("control_auroc", "control_auroc_low", "control_auroc_high", "sequence_alone_auroc"),
     *(score for score in Scores.model_fields if score != "auroc"),
     *("val_auroc", "val_log_loss"),
+    *("original_auroc", "across_chemistries"),
 )
 
-Row = dict[str, object]
+ScoreRow = dict[str, object]
 
 
-def comparisons_table(comparisons: Iterable[Comparison]) -> str:
-    """For each comparison: the model that ships, with no arm named, and then each arm."""
+def comparisons_table(
+    comparisons: Iterable[Comparison], validations: Iterable[Validation] = ()
+) -> str:
+    """Returns the table as text: for each comparison, the model that ships and then each arm.
+
+    An existing model has one row, of its scores on the labelled samples.
+    """
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS, delimiter="\t", lineterminator="\n")
     writer.writeheader()
-    for row in (row for comparison in comparisons for row in _rows(comparison)):
-        writer.writerow({k: f"{v:.4f}" if isinstance(v, float) else v for k, v in row.items()})
+    trained = (row for comparison in comparisons for row in _rows(comparison))
+    for row in (*trained, *map(_validated_row, validations)):
+        writer.writerow({column: _cell(value) for column, value in row.items()})
     return text.getvalue()
 
 
-def _rows(comparison: Comparison) -> Iterator[Row]:
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return spreadsheet_text(value)
+    return f"{value:.4f}" if isinstance(value, float) else value
+
+
+def _rows(comparison: Comparison) -> Iterator[ScoreRow]:
     metrics, control = comparison.metrics, comparison.control
-    shared: Row = {
+    shared: ScoreRow = {
         "comparison": comparison.name,
         "classes": len(metrics.classes),
         "test_reads": metrics.reads,
@@ -45,7 +61,9 @@ def _rows(comparison: Comparison) -> Iterator[Row]:
         "verdict": comparison.verdict.word,
         "sequence_alone_auroc": metrics.sequence_alone_auroc,
     }
-    at_control = {arm.name: arm.test_auroc for arm in control.arms} if control else {}
+    # Only control sites that the user named have every arm.
+    control_arms = control.arms if isinstance(control, Metrics) else ()
+    at_control = {arm.name: arm.test_auroc for arm in control_arms}
     for arm in metrics.arms:
         yield {
             **shared,
@@ -57,6 +75,24 @@ def _rows(comparison: Comparison) -> Iterator[Row]:
         }
 
 
-def _with_interval(column: str, metrics: Metrics) -> Row:
+def _validated_row(validation: Validation) -> ScoreRow:
+    row: ScoreRow = {
+        "comparison": validation.model,
+        "original_auroc": validation.test_metrics.auroc,
+        "across_chemistries": validation.across_chemistries,
+    }
+    if not isinstance(validation, ScoredValidation):
+        return row
+    return {
+        **row,
+        **{score: getattr(validation, score) for score in Scores.model_fields},
+        **_with_interval("auroc", validation),
+        "classes": len(validation.classes),
+        "test_reads": validation.reads,
+        "test_chunks": validation.chunks,
+    }
+
+
+def _with_interval(column: str, metrics: Performance) -> ScoreRow:
     low, high = metrics.intervals.get("auroc", (None, None))
     return {column: metrics.auroc, f"{column}_low": low, f"{column}_high": high}

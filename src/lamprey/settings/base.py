@@ -17,6 +17,15 @@ class Settings(BaseModel):
     )
 
 
+def added(default: Any, **field: Any) -> Any:
+    """Declares a field that a stored format gained after its release.
+
+    At its default it is not written, so it changes no digest, fingerprint or stored byte. Older
+    files stand for that default, which is therefore fixed for good.
+    """
+    return Field(default, exclude_if=lambda value: value == default, **field)
+
+
 def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else () if value is None else (value,)
 
@@ -28,7 +37,7 @@ class Written(str):
 
 
 def shortest(path: Path) -> Path:
-    """One spelling for a path: from the working directory if it lies there, else absolute."""
+    """Spells a path from the working directory if it lies there, and else in full."""
     if ".." in path.parts:
         last = max(place for place, part in enumerate(path.parts) if part == "..") + 1
         path = Path(*path.parts[:last]).resolve().joinpath(*path.parts[last:])
@@ -68,7 +77,7 @@ def explain(
     settings: type[Settings],
     name: Callable[[Sequence[str]], str] = ".".join,
 ) -> str:
-    """Each problem with its key and, for an unknown key, the nearest known one."""
+    """Words each problem with its key and, for an unknown key, the nearest known one."""
     problems = []
     for problem in error.errors():
         keys = [key for key in problem["loc"] if isinstance(key, str) and "[" not in key]
@@ -109,7 +118,7 @@ def _suggestion(keys: list[str], settings: type[Settings]) -> str:
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """The remedy for an unknown name."""
+    """Returns the remedy for an unknown name."""
     by_lower = {option.lower(): option for option in known}
     if near := get_close_matches(name.lower(), by_lower, 1):
         return f"did you mean {by_lower[near[0]]}?"
@@ -117,7 +126,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 
 def sections_in(kind: Any) -> Iterator[type[Settings]]:
-    """The settings classes that a type is made of."""
+    """Yields the settings classes that a type is made of."""
     if get_args(kind):
         for part in get_args(kind):
             yield from sections_in(part)

@@ -3,11 +3,15 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
-from lamprey.settings.base import Settings
+from lamprey.settings.base import Settings, Several, Share, UserPath
 
 OpenShare = Annotated[float, Field(gt=0, lt=1)]
+AcrossChemistries = Annotated[
+    bool,
+    Field(description="Call reads of another kit than the model's. Every output then says so."),
+]
 
 
 class CalibrationSettings(Settings):
@@ -28,16 +32,51 @@ class CalibrationSettings(Settings):
         return self
 
 
-def _mod_code(code: str) -> str:
-    if not re.fullmatch(r"[a-z]|[1-9]\d{0,8}", code):
-        raise ValueError("a modification code is one small letter, or a ChEBI number")
+def _mod_code(given: object) -> str:
+    code = str(given)
+    if not re.fullmatch(r"[a-zACGTUN]|[1-9]\d{0,8}", code):
+        raise ValueError(
+            "a modification code is one small letter, a ChEBI number, or A, C, G, T, U or N"
+        )
     return code
 
 
+ModCodes = dict[str, Annotated[str, BeforeValidator(_mod_code)]]
+
+
 class Tagging(Settings):
-    mod_codes: dict[str, Annotated[str, AfterValidator(_mod_code)]] = Field(
+    mod_codes: ModCodes = Field(
         {}, description="Each modified class's code in MM tags, such as m or 17802."
     )
     uncharged_class: str | None = Field(
         None, description="Write the cl tag: the probability of any class but this one."
+    )
+
+
+class SiteChoice(Settings):
+    """Narrows the sites that the models' own motifs give."""
+
+    bed: UserPath | None = Field(None, description="Score only the sites in this BED file.")
+    anchors: UserPath | None = Field(
+        None, description="Score only each read's sites in this table of read_id and position."
+    )
+    all_motif_sites: bool = Field(
+        False, description="Score every motif match with a model that trained on listed sites."
+    )
+
+
+class Calling(Settings):
+    """How probabilities become calls."""
+
+    threshold: Share | None = Field(
+        None, description="Make no call below this probability. Default: the model's thresholds."
+    )
+    corpus: Several[UserPath] = Field(
+        (), description="The corpus that a model came from, to mark the reads that it trained on."
+    )
+    within: Several[str] = Field(
+        (),
+        description="Sum a model over only the reads that another gives one class, as in "
+        "amino_acid=charging:charged; or auto, where one class holds all of a model's labels; "
+        "or none. Default: auto in the workflow, none in a command.",
     )

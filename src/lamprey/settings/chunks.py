@@ -1,13 +1,14 @@
 """How a chunk is cut."""
 
 import base64
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from lamprey.errors import LampreyError
-from lamprey.settings.base import Settings, Several
-from lamprey.settings.channels import CHANNELS, Channel, Source
+from lamprey.settings.base import Settings, Several, added
+from lamprey.settings.channels import CHANNELS, Channel, ChannelSource
 
 Molecule = Literal["dna", "rna"]
 Normalisation = Literal["levels", "median_mad", "zscore", "quantile", "pa"]
@@ -20,37 +21,83 @@ CONTEXT = 4
 KMER_FLANK = 5
 UNKNOWN_BASE = 4
 
+_MISFIT = "the level table's values or centre do not fit its k"
+
+
+def _require_floats(text: str, count: int) -> None:
+    """Refuses base64 text that does not hold this many finite float32."""
+    try:
+        data = base64.b64decode(text, validate=True)
+    except ValueError:
+        raise ValueError("the level table is not valid base64") from None
+    if len(data) != 4 * count or not math.isfinite(sum(memoryview(data).cast("f"))):
+        raise ValueError("the level table holds values that are not numbers")
+
+
+class LevelTerm(Settings):
+    """What the word at one place in a k-mer adds to its level."""
+
+    start: int = Field(ge=0, description="Place in the k-mer of the word's first base.")
+    values: str = Field(repr=False, description="As a table's, with one value for each word.")
+
 
 class LevelTable(Settings):
-    """The current that each k-mer is expected to give, standardised over the table."""
+    """The current that each k-mer is expected to give, standardised over the table.
+
+    It has `values`, or else `terms` that add up to them and take a hundredth of the space.
+    """
 
     k: int = Field(ge=1, le=10)
     centre: int = Field(ge=0, description="Place in its k-mer of the base that a level is for.")
-    values: str = Field(repr=False, description="Base64 of 4^k little-endian float32, AA…A first.")
+    values: str = added(
+        "", repr=False, description="Base64 of 4^k little-endian float32, AA…A first."
+    )
+    terms: tuple[LevelTerm, ...] = added((), repr=False, max_length=100)
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if self.centre >= self.k or len(self.values) != -(-4 * 4**self.k // 3) * 4:
-            raise ValueError("the level table's values or centre do not fit its k")
+        # For each text of values, the lengths of word that it may be for.
+        lengths = [(term.values, range(1, self.k - term.start + 1)) for term in self.terms]
+        if self.centre >= self.k or bool(self.terms) == bool(self.values):
+            raise ValueError(_MISFIT)
+        for values, allowed in lengths or [(self.values, range(self.k, self.k + 1))]:
+            counts = [4**k for k in allowed if len(values) == _encoded_length(k)]
+            if not counts:
+                raise ValueError(_MISFIT)
+            _require_floats(values, counts[0])
         return self
 
     def decode_values(self) -> bytes:
-        return base64.b64decode(self.values)
+        """Returns the 4^k levels as little-endian float32."""
+        if not self.terms:
+            return base64.b64decode(self.values)
+        # Settings are imported before numpy is needed.
+        import numpy as np
+
+        levels = np.zeros(4**self.k, "<f4")
+        for term in self.terms:
+            effects = np.frombuffer(base64.b64decode(term.values), "<f4")
+            levels.reshape(4**term.start, len(effects), -1)[:] += effects[:, None]
+        return levels.tobytes()
+
+
+def _encoded_length(k: int) -> int:
+    return -(-4 * 4**k // 3) * 4
 
 
 class Anchoring(Settings):
     molecule: Molecule | None = Field(None, description="Default: detected from the files.")
     anchor: Literal["reference", "basecall"] = Field(
-        "reference", description="The sequence in which sites are found."
+        "reference", description="Find sites in the aligned reference, or in each read's basecall."
     )
 
 
 class ChunkSettings(Anchoring):
     justify: Literal["start", "middle", "end"] = Field(
-        "middle", description="Which sample of the site's base is the focus."
+        "middle", description="Where in the site's base a chunk is centred: its focus."
     )
     window: tuple[Samples, Samples] = Field(
-        (200, 200), description="Samples before and after the focus."
+        (200, 200), description="Current measurements kept on each side of the site."
     )
     window_bases: tuple[Bases, Bases] | None = Field(
         None, description="Cut this many bases before and after the site, fitted to the window."
@@ -70,18 +117,50 @@ class ChunkSettings(Anchoring):
     pa_shift: float = Field(0.0, description="Picoamps taken off under pa normalisation.")
     pa_scale: float = Field(1.0, gt=0, description="Picoamps divided by under pa normalisation.")
     refine: bool = Field(False, description="Refine the base-to-signal map against the table.")
-    refine_band: int = Field(5, ge=1, le=20, description="Bases that refinement may move a bound.")
+    refine_band: int = Field(
+        5,
+        ge=1,
+        le=20,
+        description="Bases by which refinement may move a base's start. Raise it for poor moves.",
+    )
     refine_penalty: tuple[
         Annotated[int, Field(ge=0, le=100)],
         Annotated[int, Field(ge=0, le=100)],
         Annotated[float, Field(ge=0, le=1000)],
-    ] = Field((4, 3, 0.5), description="Target, limit and weight of the penalty on short dwells.")
+    ] = Field(
+        (4, 3, 0.5),
+        description="Keeps refinement from squeezing bases: one of d measurements, with d up to "
+        "the second number, costs the third times (first + 1 − d)². Lower the first two for "
+        "a faster pore.",
+    )
+    like_dorado: bool = added(
+        False,
+        description="Scale the signal and fill the window beyond a read's ends as Dorado does. "
+        "`dorado: true` sets it for the model that needs it.",
+    )
+
+    @model_validator(mode="after")
+    def _suits_dorado(self) -> Self:
+        lacking = {
+            "anchor: basecall": self.anchor != "basecall",
+            "normalisation: levels": self.normalisation not in (None, "levels"),
+            "justify: start or middle": self.justify == "end",
+            "no refine": self.refine,
+            "no window_bases": self.window_bases,
+            "no signal_residual": self.signal_residual,
+        }
+        if self.like_dorado and any(lacking.values()):
+            needs = ", ".join(need for need, is_lacking in lacking.items() if is_lacking)
+            raise ValueError(f"like_dorado needs {needs}")
+        return self
 
     def check_inputs(self, has_levels: bool) -> None:
         """Refuses settings that need a level table or an alignment and have none."""
-        needs_table = [name for name in self.channels if CHANNELS[name].source == "table"]
-        needs_table += [name for name in ("refine", "signal_residual") if getattr(self, name)]
-        needs_table += ["levels normalisation"] * (self.normalisation == "levels")
+        needs_table = [name for name in self.channels if CHANNELS[name].needs_table]
+        switches = ("refine", "signal_residual", "like_dorado")
+        needs_table += [name for name in switches if getattr(self, name)]
+        if self.normalisation == "levels":
+            needs_table.append("levels normalisation")
         if needs_table and not has_levels:
             raise LampreyError(f"{needs_table[0]} needs a level table; give one as levels")
         for name in self.channels:
@@ -90,14 +169,20 @@ class ChunkSettings(Anchoring):
             if self.channels.count(name) > 1:
                 raise LampreyError(f"channel {name} is named twice; name it once")
 
+    def standard_channels(self, has_levels: bool) -> tuple[str, ...]:
+        """Returns the standard channels that the inputs allow."""
+        lacks: dict[ChannelSource, bool] = {
+            "table": not has_levels,
+            "alignment": self.anchor == "basecall",
+        }
+        return tuple(name for name, c in CHANNELS.items() if c.standard and not lacks.get(c.source))
+
     def resolve(self, molecule: Molecule, levels: LevelTable | None) -> "ChunkSpec":
         self.check_inputs(levels is not None)
-        lacks: dict[Source, bool] = {"table": not levels, "alignment": self.anchor == "basecall"}
-        standard = [name for name, c in CHANNELS.items() if c.standard and not lacks.get(c.source)]
         settled = {
             "molecule": molecule,
             "levels": levels,
-            "channels": self.channels or standard,
+            "channels": self.channels or self.standard_channels(levels is not None),
             "normalisation": self.normalisation or ("levels" if levels else "median_mad"),
         }
         return ChunkSpec.model_validate(dict(self) | settled)
@@ -113,7 +198,7 @@ class ChunkSpec(ChunkSettings):
 
     @property
     def signal_shape(self) -> tuple[int, int]:
-        return 1 + self.signal_residual, sum(self.window)
+        return 2 if self.signal_residual else 1, sum(self.window)
 
     @property
     def feature_shape(self) -> tuple[int, int]:

@@ -5,9 +5,11 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, model_validator
 
-from lamprey.settings.base import Settings, Several, Share, UserPath
+from lamprey.settings.base import Settings, Several, Share, UserPath, added
 
 MAX_MOTIF = 100
+# A control site this near a site overlaps it.
+OVERLAP_BASES = 5
 
 ReferencePath = Annotated[
     UserPath | None,
@@ -15,17 +17,37 @@ ReferencePath = Annotated[
 ]
 
 
+CramReference = Annotated[
+    UserPath | None, Field(description="For CRAM: the FASTA that it was written against.")
+]
+MovesBams = Annotated[
+    Several[UserPath],
+    Field(description="The basecaller's BAM, where the aligned one lost its move tables."),
+]
+Barcode = Annotated[str, Field(description="Use only this barcode's records, such as barcode07.")]
+BarcodeTable = Annotated[
+    UserPath | None,
+    Field(description="Table of read_id and barcode, or a folder of them, in place of the tags."),
+]
+Demuxed = Annotated[
+    Several[UserPath],
+    Field(description="Folders under a run's results/barcodes, which save reading its BAMs again."),
+]
+
+
 class ReadFiles(Settings):
     pod5: Several[UserPath] = Field(
         min_length=1, description="POD5 files, folders of them, or text files that list them."
     )
-    bam: Several[UserPath] = Field(min_length=1, description="BAM or SAM files of those reads.")
-    moves_bam: Several[UserPath] = Field(
-        (), description="The basecaller's BAM, where the aligned one lost its move tables."
+    bam: Several[UserPath] = Field(
+        min_length=1, description="BAM, CRAM or SAM files of those reads."
     )
+    moves_bam: MovesBams = ()
     skip_bad_files: bool = Field(
         False, description="Go on without POD5s and BAMs that do not open."
     )
+    barcode: Barcode = ""
+    barcode_table: BarcodeTable = None
 
 
 class Filter(Settings):
@@ -52,18 +74,12 @@ def _iupac(motif: str) -> str:
     return motif
 
 
-class Sites(Settings):
-    """Where chunks are cut. A site meets every condition that is given."""
-
+class SiteMotifs(Settings):
     motif: Several[Annotated[str, AfterValidator(_iupac)]] = Field(
         (), description="IUPAC motifs, 5' to 3' on the read's own strand."
     )
     offset: Several[NonNegativeInt] = Field(
         (), description="The site's place in the motif, from 0: one for all motifs, or one each."
-    )
-    bed: UserPath | None = Field(None, description="BED file of sites; its strands are honoured.")
-    anchors: UserPath | None = Field(
-        None, description="Table of each read's sites: read_id and position (from 0)."
     )
 
     @model_validator(mode="after")
@@ -79,6 +95,36 @@ class Sites(Settings):
     def motifs(self) -> tuple[tuple[str, int], ...]:
         offsets = self.offset * len(self.motif)
         return tuple(sorted(set(zip(self.motif, offsets, strict=False))))
+
+
+class Sites(SiteMotifs):
+    """Where chunks are cut. A site meets every condition that is given."""
+
+    bed: UserPath | None = Field(None, description="BED file of sites; its strands are honoured.")
+    anchors: UserPath | None = Field(
+        None, description="Table of each read's sites: read_id and position (from 0)."
+    )
+    adapter_bases: int = added(
+        0,
+        ge=0,
+        le=12,
+        description="For tRNA: lengthen the motif by at least this many bases of the 3' adapter, "
+        "taken from the reference, so that a chance match in the body is no site.",
+    )
+
+    @model_validator(mode="after")
+    def _can_be_lengthened(self) -> Self:
+        is_plain = len(self.motif) == 1 and set(self.motif[0]) <= set("ACGT")
+        if self.adapter_bases and not is_plain:
+            raise ValueError("adapter_bases needs one motif, of the letters A, C, G and T")
+        return self
+
+    def admits(self, motifs: tuple[tuple[str, int], ...]) -> bool:
+        """Tells whether a model's motifs are these, with any bases that the adapter added."""
+        if not self.adapter_bases:
+            return motifs == self.motifs
+        starts = {(motif[: len(self.motif[0])], offset) for motif, offset in motifs}
+        return starts == set(self.motifs)
 
     @property
     def is_empty(self) -> bool:

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from lamprey.settings.base import Settings
+from lamprey.settings.base import Settings, Share, added
 
 
 class Simulation(Settings):
@@ -13,3 +13,10 @@ class Simulation(Settings):
         le=5,
         description="How strongly an amino acid changes the signal; 0 is not at all.",
     )
+    replicates: int = added(
+        0, ge=0, le=100, description="Further samples for each of the conditions fed and starved."
+    )
+    purity: Share = added(
+        1.0, gt=0, description="The share of an ala or gly sample's reads that are truly charged."
+    )
+    barcoded: bool = added(False, description="Put all samples in one run, each with a barcode.")

@@ -1,12 +1,21 @@
 """How a corpus is split into training, validation and test rows."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from lamprey.settings.base import Settings, Several
+from lamprey.settings.base import Settings, Several, added
 
 SPLITS = ("train", "val", "test")
+
+
+CrossValidate = Annotated[
+    Literal["auto", "always", "never"],
+    Field(
+        description="Score every read by a model that left it out, and train the model that ships "
+        "on them all. Auto does so for a small corpus."
+    ),
+]
 
 
 class SplitSettings(Settings):
@@ -22,6 +31,7 @@ class SplitSettings(Settings):
         None, ge=2, le=100, description="Deal to this many folds, and test on one of them."
     )
     test_fold: NonNegativeInt = Field(0, description="That fold, from 0.")
+    cross_validate: CrossValidate = added("never")
 
     @model_validator(mode="after")
     def _leaves_training_rows(self) -> Self:
@@ -34,6 +44,9 @@ class SplitSettings(Settings):
         if self.test_runs and self.by not in ("read", "run"):
             raise ValueError(f"test_runs needs a split by read or run, not by {self.by}")
         return self
+
+    def is_default(self, key: str) -> bool:
+        return getattr(self, key) == SplitSettings.model_fields[key].default
 
 
 class Pins(Settings):
@@ -50,5 +63,5 @@ class Pins(Settings):
 
     @property
     def by_split(self) -> tuple[tuple[str, ...], ...]:
-        """In the order of `SPLITS`."""
+        """Returns the pinned samples, in the order of `SPLITS`."""
         return self.train_sample, self.val_sample, self.test_sample

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from lamprey.settings.base import Settings, UserPath
+from lamprey.settings.base import Settings, UserPath, added
 from lamprey.settings.view import InputKind, ViewSettings
 
 Factor = Annotated[float, Field(ge=0.1, le=10)]
@@ -25,8 +25,6 @@ class ModelInfo:
     inputs: tuple[InputKind, ...]
     # The module of `lamprey.training` whose `fit` trains it.
     trainer: str = "loop"
-    # A network's class in `lamprey.training.networks`.
-    network: str | None = None
     # The sections of `Arm` that it reads, beside the view and the sampling.
     sections: tuple[str, ...] = ("network", "augment")
 
@@ -36,10 +34,11 @@ _ALL: tuple[InputKind, ...] = ("signal", "sequence", "features")
 MODELS = {
     "trees": ModelInfo("gradient-boosted trees", _FEATURES, "trees", sections=("boosting",)),
     "kernel": ModelInfo("kernel ridge regression", _FEATURES, "kernel", sections=("kernel",)),
-    "feature_net": ModelInfo("a small dense network", _FEATURES, network="FeatureNet"),
-    "cnn": ModelInfo("a compact convolutional network", _ALL, network="CompactCnn"),
-    "conv_lstm": ModelInfo("convolutions, then a two-way LSTM", _ALL, network="ConvLstm"),
-    "tcn": ModelInfo("residual dilated convolutions", _ALL, network="Tcn"),
+    "feature_net": ModelInfo("a small dense network", _FEATURES),
+    "cnn": ModelInfo("a compact convolutional network", _ALL),
+    "conv_lstm": ModelInfo("convolutions, then a two-way LSTM", _ALL),
+    "tcn": ModelInfo("residual dilated convolutions", _ALL),
+    "dorado": ModelInfo("the network that Dorado runs", ("signal", "sequence")),
 }
 
 
@@ -50,7 +49,7 @@ def _known(name: str) -> str:
 
 
 class AugmentConfig(Settings):
-    """Each augmentation draws one parameter a chunk. Networks only."""
+    """Random changes to a network's training chunks. Each draws one parameter a chunk."""
 
     jitter: NonNegativeFloat = Field(0.0, description="SD of the noise added to each sample.")
     scale: tuple[Factor, Factor] = Field(
@@ -93,6 +92,11 @@ class Sampling(Settings):
     )
     balance: Literal["weights", "sampling", "none"] = Field(
         "weights", description="Even out the classes in the loss, or in what a network draws."
+    )
+    confound: Literal["reference", "site", "run", "sample", "strand"] | None = added(
+        None,
+        description="What no arm may learn the class from: each of its groups gives equally many "
+        "training chunks of each class.",
     )
 
 
@@ -156,8 +160,12 @@ class Arm(Settings):
     def info(self) -> ModelInfo:
         return MODELS[self.model]
 
+    @property
+    def is_network(self) -> bool:
+        return "network" in self.info.sections
+
     def unused_keys(self) -> set[str]:
-        """The settings that this arm's model has no use for."""
+        """Returns the settings that this arm's model has no use for."""
         others = {name for info in MODELS.values() for name in info.sections} - {
             *self.info.sections
         }

@@ -5,17 +5,22 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from lamprey.settings.base import Settings, Several, UserPath
-from lamprey.settings.channels import Channel
+from lamprey.settings.channels import BASE_CHANNELS, Channel
 from lamprey.settings.chunks import Bases, Samples
 
 Encoding = Literal["signal_kmer", "base_onehot"]
 InputKind = Literal["signal", "sequence", "features"]
 Mask = Literal["none", "before", "after"]
 
+# Samples on each side of the focus that the cnn looks at closely: four bases of DNA.
+CLOSE_REACH = 48
+
 
 class ViewSettings(Settings):
     crop: tuple[Samples, Samples] | None = Field(
-        None, description="Samples before and after the focus. Default: the corpus's window."
+        None,
+        description="Current measurements kept on each side of the site. Default: all stored, or "
+        f"{CLOSE_REACH} for a cnn whose features name their bases.",
     )
     crop_bases: tuple[Bases, Bases] | None = Field(
         None, description="Bases of features before and after the site. Default: the corpus's."
@@ -64,5 +69,9 @@ class View(Settings):
         return self.model_copy(update={"inputs": ("features",), "seq_encoding": None})
 
     @property
+    def has_base_channels(self) -> bool:
+        return set(BASE_CHANNELS) <= set(self.channels)
+
+    @property
     def feature_names(self) -> tuple[str, ...]:
-        return *self.channels, *(f"dwell_template:{own.name}" for own in self.templates)
+        return *self.channels, *(f"dwell_template:{template.name}" for template in self.templates)

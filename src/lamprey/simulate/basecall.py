@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
 from lamprey.simulate.pore import LETTERS, NEAR_SITE, Trace
 
 STRIDE = 6
@@ -41,7 +41,7 @@ class Basecall:
 def call(
     bases: Array, trace: Trace, aligned: range, strength: float, random: Generator
 ) -> Basecall:
-    """The bases outside `aligned` are soft-clipped."""
+    """Basecalls a trace and aligns it. The bases outside `aligned` are soft-clipped."""
     columns = _columns(bases, _blocks(trace, random), aligned, strength, random)
     called = [column for column in columns if column.called]
     is_right = np.array([column.called == column.reference for column in called])
@@ -54,12 +54,12 @@ def call(
         moves=[STRIDE, *flags],
         cigar="".join(f"{len(list(run))}{operation}" for operation, run in operations),
         md=_md(columns),
-        edits=sum(column.called != column.reference for column in columns),
+        edits=len([column for column in columns if column.called != column.reference]),
     )
 
 
 def _blocks(trace: Trace, random: Generator) -> list[int]:
-    """The whole strides that each base is given: at least one."""
+    """Returns the whole strides that each base is given: at least one."""
     total, count = trace.bounds[-1], len(trace.bounds) - 1
     times = (total - trace.bounds)[::-1] + random.normal(0, BOUND_NOISE, count + 1)
     spare = np.rint(times / STRIDE).astype(int) - np.arange(count + 1)
@@ -76,18 +76,18 @@ def _columns(
     wrong = ((bases + random.integers(1, 4, len(bases))) % 4).tolist()
     columns, carried = [], 0
     for at, base in enumerate(bases.tolist()):
-        letter, other, own, carried = LETTERS[base], LETTERS[wrong[at]], blocks[at] + carried, 0
+        letter, other, strides, carried = LETTERS[base], LETTERS[wrong[at]], blocks[at] + carried, 0
         # An alignment starts and ends on a match.
         draw = draws[at] if aligned.start < at < aligned.stop - 1 else 1.0
         if draw < SUBSTITUTION:
-            columns.append(_Column("M", letter, other, own))
+            columns.append(_Column("M", letter, other, strides))
         elif draw < SUBSTITUTION + DELETION:
             columns.append(_Column("D", letter, "", 0))
-            carried = own
-        elif draw < SUBSTITUTION + DELETION + INSERTION and own > 1:
-            columns += [_Column("M", letter, letter, own - 1), _Column("I", "", other, 1)]
+            carried = strides
+        elif draw < SUBSTITUTION + DELETION + INSERTION and strides > 1:
+            columns += [_Column("M", letter, letter, strides - 1), _Column("I", "", other, 1)]
         else:
-            columns.append(_Column("M" if at in aligned else "S", letter, letter, own))
+            columns.append(_Column("M" if at in aligned else "S", letter, letter, strides))
     return columns
 
 
@@ -97,7 +97,7 @@ def _md(columns: list[_Column]) -> str:
         if operation == "D" and previous == "D":
             text += reference
         elif operation in "MD" and called != reference:
-            text += f"{matches}{'^' * (operation == 'D')}{reference}"
+            text += f"{matches}{'^' if operation == 'D' else ''}{reference}"
             matches = 0
         elif operation == "M":
             matches += 1

@@ -7,13 +7,14 @@ from typing import ClassVar, TextIO
 
 from numpy.random import default_rng
 
+from lamprey.common.outputs import whole_file, write_text
+from lamprey.common.progress import progress
 from lamprey.errors import LampreyError
-from lamprey.progress import progress
+from lamprey.settings.document import Document
 from lamprey.settings.simulation import Simulation
 from lamprey.simulate import design, pore
-from lamprey.simulate.reads import SimulatedRead, simulate_reads
+from lamprey.simulate.reads import SimulatedRead, simulate_run
 from lamprey.simulate.sequencer import write_run
-from lamprey.storage import Document, whole_file, write_text
 
 
 class SimulationRecord(Document):
@@ -26,37 +27,49 @@ class SimulationRecord(Document):
 
 
 def write_experiment(settings: Simulation, seed: int, folder: Path) -> None:
-    """Other files in the folder are left alone."""
-    _refuse_real_data(folder)
-    for name in design.FILES:
+    """Writes every simulated file. Other files in the folder are left alone."""
+    runs, earlier = _runs(settings), _earlier_files(folder)
+    for name in design.files_of(settings):
+        if name not in earlier and (folder / name).exists():
+            raise LampreyError(
+                f"{folder / name}: exists and was not simulated; choose another folder"
+            )
+    for name in earlier:
         (folder / name).unlink(missing_ok=True)
     SimulationRecord(settings=settings, seed=seed).save(folder / design.RECORD_FILE)
     with (
         whole_file(folder / design.TRUE_READS_FILE) as partial,
         partial.open("w") as listing,
-        progress("simulating samples", len(design.SAMPLES)) as report,
+        progress("simulating runs", len(runs)) as report,
     ):
         listing.write("sample\tread_id\tlabel\treference\talignment\n")
-        for number, sample in enumerate(design.SAMPLES):
-            reads = simulate_reads(sample.label, settings, default_rng([seed, number, 1]))
-            listed = _listed(reads, sample.name, listing)
-            write_run(sample.name, listed, folder / sample.pod5, folder / sample.bam)
+        for number, samples in enumerate(runs):
+            reads = simulate_run(samples, settings, default_rng([seed, number, 1]))
+            write_run(samples, _listed(reads, listing), folder)
             report(number + 1)
     write_text(folder / design.REFERENCE_FILE, _fasta())
     write_text(folder / design.LEVELS_FILE, _level_table())
-    write_text(folder / design.TRUE_CHARGING_FILE, _charging_table())
-    write_text(folder / design.SHEET_FILE, design.sheet_text())
+    write_text(folder / design.TRUE_CHARGING_FILE, _charging_table(settings))
+    write_text(folder / design.SHEET_FILE, design.sheet_text(settings))
 
 
-def _refuse_real_data(folder: Path) -> None:
-    taken = [folder / name for name in design.FILES if (folder / name).exists()]
-    if taken and not (folder / design.RECORD_FILE).exists():
-        raise LampreyError(f"{taken[0]}: exists and was not simulated; choose another folder")
+def _runs(settings: Simulation) -> list[tuple[design.SimulatedSample, ...]]:
+    """Returns each run's samples. A barcoded run also has reads of no sample."""
+    samples = design.samples_of(settings)
+    stray = design.SimulatedSample(design.UNCLASSIFIED, "", barcode=design.UNCLASSIFIED)
+    return [(*samples, stray)] if settings.barcoded else [(sample,) for sample in samples]
 
 
-def _listed(reads: Iterator[SimulatedRead], sample: str, out: TextIO) -> Iterator[SimulatedRead]:
+def _earlier_files(folder: Path) -> tuple[str, ...]:
+    """Returns the files that an earlier simulation wrote there."""
+    record = folder / design.RECORD_FILE
+    return design.files_of(SimulationRecord.load(record).settings) if record.exists() else ()
+
+
+def _listed(reads: Iterator[SimulatedRead], out: TextIO) -> Iterator[SimulatedRead]:
     for read in reads:
-        print(sample, read.read_id, read.label, read.reference, read.alignment, sep="\t", file=out)
+        cells = read.sample.name, read.read_id, read.label, read.reference, read.alignment
+        print(*cells, sep="\t", file=out)
         yield read
 
 
@@ -69,6 +82,8 @@ def _level_table() -> str:
     return "".join(f"{''.join(kmer)}\t{level:.4f}\n" for kmer, level in levels)
 
 
-def _charging_table() -> str:
-    rows = [f"{trna.name}\t{trna.amino_acid}\t{trna.charged_fraction}\n" for trna in design.TRNAS]
-    return "reference\tamino_acid\tcharged_fraction\n" + "".join(rows)
+def _charging_table(settings: Simulation) -> str:
+    columns = ["amino_acid", "charged_fraction"]
+    columns += ["starved_fraction"] if settings.replicates else []
+    rows = [[trna.name, *(str(getattr(trna, c)) for c in columns)] for trna in design.TRNAS]
+    return "".join("\t".join(cells) + "\n" for cells in [["reference", *columns], *rows])

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.random import Generator, default_rng
 
-from lamprey.arrays import Array, offsets_of
+from lamprey.common.arrays import Array, offsets_of
 from lamprey.simulate.design import CONTROL_MOTIF, MOTIF, OFFSET, TRNAS, UNCHARGED
 
 LETTERS = "ACGT"
@@ -49,7 +49,7 @@ def to_text(bases: Array) -> str:
 
 @cache
 def references() -> dict[str, Array]:
-    """Each tRNA's bases, as places in `LETTERS`. Each has both motifs exactly once."""
+    """Returns each tRNA's bases, as places in `LETTERS`. Each has both motifs exactly once."""
     random, layout = default_rng(0), np.array(list(_LAYOUT))
     fixed = np.array([LETTERS.find(letter) for letter in _LAYOUT])
     while True:
@@ -61,7 +61,7 @@ def references() -> dict[str, Array]:
 
 @cache
 def kmer_levels() -> Array:
-    """Mostly a sum over positions, led by the centre, with a part of each k-mer's own."""
+    """Returns each k-mer's level: mostly a sum over its positions, with a random part added."""
     random = default_rng(1)
     levels = random.normal(0, 0.25, (4,) * K)
     for axis, weight in enumerate((0.2, 0.45, 0.8, 0.35, 0.15)):

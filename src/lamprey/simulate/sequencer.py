@@ -1,7 +1,7 @@
 """Writes simulated reads as a sequencer, a basecaller and an aligner would."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -10,24 +10,29 @@ import numpy as np
 import pod5
 import pysam
 
+from lamprey.common.outputs import whole_file
+from lamprey.simulate.design import UNCLASSIFIED, SimulatedSample
 from lamprey.simulate.pore import SAMPLE_RATE, references
 from lamprey.simulate.reads import SimulatedRead
-from lamprey.storage import whole_file
 
 BASECALL_MODEL = "rna004_130bps_simulated"
+BARCODE_KIT = "SQK-SIMULATED"
 CALIBRATION = pod5.Calibration(offset=-240.0, scale=0.1462)
 READS_PER_WRITE = 1000
 CHANNELS = 512
 
 
-def write_run(name: str, reads: Iterator[SimulatedRead], pod5_path: Path, bam_path: Path) -> None:
-    """The POD5 is in the order of sequencing, and the BAM is sorted by position."""
-    run, header, records = _run_info(name), _header(name), []
+def write_run(
+    samples: Sequence[SimulatedSample], reads: Iterator[SimulatedRead], folder: Path
+) -> None:
+    """Writes a POD5 in the order of sequencing, and a BAM that is sorted by position."""
+    pod5_path, bam_path = folder / samples[0].pod5, folder / samples[0].bam
+    run, header, records = _run_info(samples[0].run), _header(samples), []
     with whole_file(pod5_path) as partial, pod5.Writer(partial, "lamprey simulate") as writer:
         numbered = enumerate(reads)
         while batch := list(islice(numbered, READS_PER_WRITE)):
             writer.add_reads([_pod5_read(read, number, run) for number, read in batch])
-            records += [record for _, read in batch for record in _records(read, name, header)]
+            records += [record for _, read in batch for record in _records(read, header)]
     records.sort(
         key=lambda record: (record.is_unmapped, record.reference_id, record.reference_start)
     )
@@ -79,40 +84,53 @@ def _pod5_read(read: SimulatedRead, number: int, run: pod5.RunInfo) -> pod5.Read
     )
 
 
-def _header(name: str) -> pysam.AlignmentHeader:
-    group = {
-        "ID": f"{name}_{BASECALL_MODEL}",
-        "DS": f"basecall_model={BASECALL_MODEL} runid={name}",
-    }
+def _barcode(sample: SimulatedSample) -> str:
+    """Returns the barcode as Dorado names it, or nothing where Dorado would find none."""
+    return "" if sample.barcode in ("", UNCLASSIFIED) else f"{BARCODE_KIT}_{sample.barcode}"
+
+
+def _read_group(sample: SimulatedSample) -> str:
+    return "_".join(filter(None, [sample.run, BASECALL_MODEL, _barcode(sample)]))
+
+
+def _header(samples: Sequence[SimulatedSample]) -> pysam.AlignmentHeader:
+    groups = [
+        {"ID": _read_group(sample), "DS": f"basecall_model={BASECALL_MODEL} runid={sample.run}"}
+        for sample in samples
+    ]
     return pysam.AlignmentHeader.from_dict(
         {
             "HD": {"VN": "1.6", "SO": "coordinate"},
             "SQ": [{"SN": trna, "LN": len(bases)} for trna, bases in references().items()],
-            "RG": [group],
+            "RG": groups,
             "PG": [{"ID": "simulate", "PN": "lamprey"}],
         }
     )
 
 
-def _records(
-    read: SimulatedRead, run: str, header: pysam.AlignmentHeader
-) -> Iterator[pysam.AlignedSegment]:
+def _records(read: SimulatedRead, header: pysam.AlignmentHeader) -> Iterator[pysam.AlignedSegment]:
     call, record = read.basecall, _placed(read, header)
     record.query_sequence = call.sequence
     record.query_qualities = array("B", call.qualities)
-    record.set_tag("RG", f"{run}_{BASECALL_MODEL}")
+    record.set_tag("RG", _read_group(read.sample))
     record.set_tag("ts", read.trimmed)
     record.set_tag("ns", len(read.picoamps))
     record.set_tag("mv", array("b", call.moves))
     if record.is_mapped:
         record.set_tag("NM", call.edits)
         record.set_tag("MD", call.md)
-    yield record
+    yield _with_barcode(record, read)
     if read.alignment == "ambiguous":
         secondary = _placed(read, header)
         secondary.is_secondary = True
         secondary.reference_id = (secondary.reference_id + 1) % header.nreferences
-        yield secondary
+        yield _with_barcode(secondary, read)
+
+
+def _with_barcode(record: pysam.AlignedSegment, read: SimulatedRead) -> pysam.AlignedSegment:
+    if barcode := _barcode(read.sample):
+        record.set_tag("BC", barcode)
+    return record
 
 
 def _placed(read: SimulatedRead, header: pysam.AlignmentHeader) -> pysam.AlignedSegment:

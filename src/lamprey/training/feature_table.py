@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from lamprey.arrays import Array, blocks
+from lamprey.common.arrays import Array, blocks
 from lamprey.errors import LampreyError
-from lamprey.training.task import Task, lowest_ranked
+from lamprey.training.sampling import lowest_ranked
+from lamprey.training.task import Task
 from lamprey.views.dataset import ChunkDataset
 
 BLOCK = 4096
 
 
 def capped_rows(task: Task, most: int) -> Array:
-    """The largest classes give up rows first."""
+    """Returns at most this many training rows. The largest classes give up rows first."""
     counts, rows = sorted(task.config.training_chunks), task.train_rows
     for done, count in enumerate(counts):
         if (share := most // (len(counts) - done)) < count:
@@ -23,15 +24,8 @@ def capped_rows(task: Task, most: int) -> Array:
 def features_of(task: Task, rows: Array) -> Array:
     dataset = ChunkDataset(task.corpus, None, task.config.view.features_alone())
     features = np.concatenate(
-        [dataset.__getitems__(own)["features"] for own in blocks(rows, BLOCK)]
+        [dataset.__getitems__(block)["features"] for block in blocks(rows, BLOCK)]
     )
     if not np.isfinite(features).all():
         raise LampreyError(f"{task.corpus}: some features are not finite; prepare it again")
     return features
-
-
-def row_weights(task: Task, rows: Array) -> Array:
-    """They average 1 and, unless balance is off, even out the classes."""
-    return task.class_weights(rows)[task.targets[rows]] ** (
-        task.config.arm.sampling.balance != "none"
-    )

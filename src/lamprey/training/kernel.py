@@ -6,26 +6,28 @@ from onnx import helper, numpy_helper
 from sklearn.kernel_ridge import KernelRidge
 from threadpoolctl import threadpool_limits
 
-from lamprey.arrays import Array, blocks, softmax
-from lamprey.model.graph import LOGITS, features_model
-from lamprey.model.records import History
-from lamprey.model.scoring import losses
-from lamprey.progress import log
+from lamprey.arms.graph import LOGITS, features_model
+from lamprey.arms.records import History
+from lamprey.common.arrays import Array, blocks, softmax
+from lamprey.common.progress import log
+from lamprey.stats.scoring import losses
 from lamprey.training.feature_scaling import FeatureScaling
-from lamprey.training.feature_table import BLOCK, capped_rows, features_of, row_weights
+from lamprey.training.feature_table import BLOCK, capped_rows, features_of
 from lamprey.training.task import Job, Task, Trained
 
 # The kernel falls to 1/e at the typical distance between two chunks.
 SHARPNESS = 0.5
 # The logit that a chunk's own class is to have over the others.
 MARGIN = 4
+# Features are squashed harder than for a network, so that a distance counts ranks more than sizes.
+LINEAR_SDS = 0.8
 
 
 def fit(task: Task, job: Job) -> Trained:
     settings, classes = task.config.arm.kernel, len(task.config.classes)
     rows = capped_rows(task, settings.max_kernel_rows)
     features, targets = features_of(task, rows), task.targets[rows]
-    scaling = FeatureScaling.fit(features, targets)
+    scaling = FeatureScaling.fit(features, targets, LINEAR_SDS)
 
     def points(features: Array) -> Array:
         return scaling(features).reshape(len(features), -1).astype(np.float64)
@@ -35,18 +37,22 @@ def fit(task: Task, job: Job) -> Trained:
     log.info("fitting a kernel on %d chunks", len(rows))
     with threadpool_limits(job.threads):
         aims = MARGIN * (np.eye(classes)[targets] - 1 / classes)
-        model.fit(points(features), aims, row_weights(task, rows))
+        model.fit(points(features), aims, task.row_weights(rows))
         train_loss = losses(softmax(model.predict(points(features))), targets).mean()
         parts = [
-            model.predict(points(features_of(task, own))) for own in blocks(task.val_rows, BLOCK)
+            model.predict(points(features_of(task, block)))
+            for block in blocks(task.val_rows, BLOCK)
         ]
     logits = np.ascontiguousarray(np.concatenate(parts), np.float32)
     history = History(epochs=[task.score_epoch(1, train_loss, logits)], kept_epoch=1, device="cpu")
-    return Trained(_graph(model, scaling, task), history, logits, {})
+    return Trained(lambda: _graph(model, scaling, task), history, logits, {})
 
 
 def _graph(model: KernelRidge, scaling: FeatureScaling, task: Task) -> onnx.ModelProto:
-    """exp(-gamma * |x - s|^2) = exp(2 gamma x.s - gamma |s|^2 - gamma |x|^2), for each stored s."""
+    """Writes the fitted model as an ONNX graph.
+
+    exp(-gamma * |x - s|^2) = exp(2 gamma x.s - gamma |s|^2 - gamma |x|^2), for each stored s.
+    """
     gamma, stored = model.gamma, model.X_fit_
     constants = vars(scaling) | {
         "stored": 2 * gamma * stored.T,
@@ -73,7 +79,7 @@ def _graph(model: KernelRidge, scaling: FeatureScaling, task: Task) -> onnx.Mode
         helper.make_node("Cast", ["sums"], [LOGITS], to=onnx.TensorProto.FLOAT),
     ]
     values = [
-        numpy_helper.from_array(own.astype(np.float32), name) for name, own in constants.items()
+        numpy_helper.from_array(array.astype(np.float32), name) for name, array in constants.items()
     ]
     values.append(numpy_helper.from_array(model.dual_coef_, "coefficients"))
     return features_model(nodes, values, task.config)

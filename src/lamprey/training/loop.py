@@ -7,39 +7,45 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from lamprey.arms.records import Epoch, History
+from lamprey.common.progress import log, progress
 from lamprey.errors import LampreyError
-from lamprey.model.records import Epoch, History
-from lamprey.progress import log, progress
 from lamprey.training.batches import Loader, batch_size, epoch_batches, steps_per_epoch
+from lamprey.training.cards import taken_cards
 from lamprey.training.checkpoint import Checkpoint, Position, Tensors, resumable
 from lamprey.training.learner import Learner, network_logits
 from lamprey.training.networks import Network
-from lamprey.training.objective import best_epoch, learning_rate
 from lamprey.training.ranks import Rank, other_ranks
+from lamprey.training.schedule import best_epoch, learning_rate
 from lamprey.training.task import Job, Task, Trained
 from lamprey.training.to_onnx import network_graph
 
 SECONDS_BETWEEN_CHECKPOINTS = 60
+# On few reads, a checkpoint takes a good part of an epoch's time.
+SECONDS_BETWEEN_EPOCH_CHECKPOINTS = 5
 # Reading the loss makes a GPU wait, so it is read only this often.
 STEPS_BETWEEN_CHECKS = 50
 
 
 def fit(task: Task, job: Job) -> Trained:
-    first = Rank.first(job.hardware, job.threads)
-    with other_ranks(train, task, job, first):
-        network, history = train(task, job, first)
+    with taken_cards(job.hardware) as cards:
+        first = Rank.first(job.hardware, job.threads, cards)
+        with other_ranks(train, task, job, first):
+            network, history = train(task, job, first)
     # Stored logits come from the CPU, in full precision, as ONNX's do.
-    network, loader = network.cpu().eval(), Loader(torch.device("cpu"), 0)
+    network, loader = network.cpu().eval(), Loader(task, torch.device("cpu"), 0)
     return Trained(
-        graph=network_graph(network, task),
+        make_graph=lambda: network_graph(network, task),
         history=history,
         val_logits=network_logits(network, task, task.val_rows, loader),
-        weights={name: own.contiguous().numpy() for name, own in network.state_dict().items()},
+        weights={
+            name: tensor.contiguous().numpy() for name, tensor in network.state_dict().items()
+        },
     )
 
 
 def train(task: Task, job: Job, rank: Rank) -> tuple[Network, History]:
-    """One rank's work. It ends with the weights of the best epoch."""
+    """Does one rank's training, and returns the network with the weights of its best epoch."""
     rank.claim_hardware(task)
     return Loop(task, job, rank).run()
 
@@ -48,7 +54,7 @@ class Loop:
     def __init__(self, task: Task, job: Job, rank: Rank) -> None:
         self._task, self._job, self._rank = task, job, rank
         self._settings, self._steps = task.config.arm.network, steps_per_epoch(task)
-        self._learner = Learner(task, rank)
+        self._learner, self._watched = Learner(task, rank), task.watched_score
         self._position = Position(fingerprint=task.fingerprint(rank.count))
         self._best: Tensors = {}
         self._saved_at = time.monotonic()
@@ -62,23 +68,25 @@ class Loop:
                 self._train_epoch(report)
                 self._finish_epoch()
         epochs = self._position.epochs
-        kept = best_epoch(epochs, self._settings).epoch
+        kept = best_epoch(epochs, self._watched).epoch
         self._learner.network.load_state_dict(self._best)
         history = History(epochs=epochs, kept_epoch=kept, device=device, resumed=resumed)
         return self._learner.network, history
 
     def _resume(self) -> bool:
-        checkpoint = resumable(self._job.checkpoint, self._position.fingerprint)
+        checkpoint = resumable(
+            self._job.checkpoint, self._position.fingerprint, self._learner.network
+        )
         if checkpoint:
             self._position, self._best = checkpoint.position, checkpoint.parts.get("best", {})
-            self._learner.restore(checkpoint.parts["network"], checkpoint.parts["optimiser"])
+            self._learner.restore(checkpoint.parts)
             epoch, step = len(self._position.epochs) + 1, self._position.steps
             log.info("resuming from %s at epoch %d, step %d", self._job.checkpoint, epoch, step)
         return checkpoint is not None
 
     def _is_finished(self) -> bool:
         epochs = self._position.epochs
-        waited = len(epochs) - best_epoch(epochs, self._settings).epoch if epochs else 0
+        waited = len(epochs) - best_epoch(epochs, self._watched).epoch if epochs else 0
         return len(epochs) == self._settings.epochs or waited >= self._settings.patience
 
     def _train_epoch(self, report: Callable[[int], None]) -> None:
@@ -86,13 +94,12 @@ class Loop:
         epoch = len(start.epochs)
         loss_sum = torch.tensor(start.loss_sum, dtype=torch.float64, device=rank.device)
         rows = epoch_batches(self._task, epoch, start.steps, rank.number, rank.count)
-        dataset = self._task.dataset(self._task.config.arm.augment, epoch)
-        for done, batch in enumerate(rank.loader(dataset, rows), start.steps + 1):
+        for done, batch in enumerate(learner.loader(rows, epoch), start.steps + 1):
             learner.seed_dropout(epoch * self._steps + done)
             loss = learner.forward(batch)
             learner.backward(loss)
             now = epoch + (done - 0.5) / self._steps
-            learner.update(learning_rate(now, start.epochs, self._settings))
+            learner.update(learning_rate(now, start.epochs, self._settings, self._watched))
             loss_sum += loss.detach()
             report(epoch * self._steps + done)
             if done % STEPS_BETWEEN_CHECKS == 0 or done == self._steps:
@@ -109,9 +116,11 @@ class Loop:
         self._require_finite(float(logits.sum()))
         epoch = self._task.score_epoch(len(done) + 1, self._position.loss_sum / self._steps, logits)
         self._position = Position(fingerprint=self._position.fingerprint, epochs=(*done, epoch))
-        if best_epoch(self._position.epochs, self._settings) is epoch:
+        if best_epoch(self._position.epochs, self._watched) is epoch:
             self._best = self._learner.weights()
-        self._save()
+        is_due = time.monotonic() - self._saved_at > SECONDS_BETWEEN_EPOCH_CHECKPOINTS
+        if is_due or not done or self._is_finished():
+            self._save()
         log.info("%s", _describe(epoch))
 
     def _require_finite(self, value: float) -> None:
@@ -124,9 +133,8 @@ class Loop:
 
     def _save(self) -> None:
         if self._rank.number == 0:
-            learner = self._learner
-            parts = {"network": learner.weights(), "optimiser": learner.optimiser_state()}
-            Checkpoint(self._position, parts | {"best": self._best}).save(self._job.checkpoint)
+            parts = self._learner.state() | {"best": self._best}
+            Checkpoint(self._position, parts).save(self._job.checkpoint)
         self._saved_at = time.monotonic()
 
 

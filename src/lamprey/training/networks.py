@@ -3,44 +3,49 @@
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from lamprey.model.records import CONFIG_FILE, WEIGHTS_FILE, ArmConfig
+from lamprey.arms.records import CONFIG_FILE, WEIGHTS_FILE, ArmConfig
+from lamprey.errors import LampreyError
+from lamprey.settings.view import CLOSE_REACH
 from lamprey.training.blocks import (
     BaseBranch,
-    Layout,
+    BaseConvolutions,
+    NetworkShape,
     Residual,
     SampleStem,
+    as_track,
+    base_branch,
     convolution,
     strided,
 )
+from lamprey.training.dorado import DoradoNetwork
 from lamprey.views.encode import input_shapes
 
 # Steps that a track is pooled to before the head, so that a wide window adds no weights.
 POOLED_STEPS = 16
 # A whole window of raw signal is quickly learned by heart, so such a branch starts at this gain.
 QUIET = 0.1
-# Samples on each side of the focus that the compact network looks at closely: four bases of DNA.
-CLOSE_REACH = 48
 
 
-class Network(nn.Module):
+class BranchedNetwork(nn.Module):
     """Joins what its branches make of the inputs, and gives logits."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, shape: NetworkShape) -> None:
         super().__init__()
-        branches = self.make_branches(layout)
+        branches = self.make_branches(shape)
         self.branches = nn.ModuleList(branches)
         self.hidden = nn.Sequential(
-            nn.Dropout(layout.dropout),
-            nn.Linear(sum(branch.size for branch in branches), 2 * layout.width),
+            nn.Dropout(shape.dropout),
+            nn.Linear(sum(branch.size for branch in branches), 2 * shape.width),
             nn.ReLU(inplace=True),
         )
-        self.output = nn.Linear(2 * layout.width, layout.classes)
+        self.output = nn.Linear(2 * shape.width, shape.classes)
         nn.init.zeros_(self.output.weight)
 
-    def make_branches(self, layout: Layout) -> "list[BaseBranch | SampleBranch]":
+    def make_branches(self, shape: NetworkShape) -> "list[Branch]":
         raise NotImplementedError
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
@@ -58,7 +63,7 @@ class SampleBranch(nn.Module):
         width, steps = stem.signal.out_channels, strided(stem.steps, 2**halvings)
         layers = [*(convolution(width, width, 5, stride=2) for _ in range(halvings)), *others]
         if (pool := strided(steps, POOLED_STEPS)) > 1:
-            layers.append(nn.AvgPool1d(pool, ceil_mode=True))
+            layers.append(nn.AvgPool2d((1, pool), ceil_mode=True, count_include_pad=False))
         self.stem, self.layers = stem, nn.Sequential(*layers, nn.Flatten())
         self.gain, self.size = nn.Parameter(torch.tensor([gain])), width * strided(steps, pool)
 
@@ -66,20 +71,25 @@ class SampleBranch(nn.Module):
         return self.gain * self.layers(self.stem(inputs))
 
 
-class FeatureNet(Network):
-    def make_branches(self, layout: Layout) -> list[BaseBranch | SampleBranch]:
-        return [BaseBranch(layout)]
+Branch = BaseBranch | BaseConvolutions | SampleBranch
 
 
-class CompactCnn(Network):
-    """It looks at the whole window coarsely, and closely at the site."""
+class FeatureNet(BranchedNetwork):
+    def make_branches(self, shape: NetworkShape) -> list[Branch]:
+        return [base_branch(shape)]
 
-    def make_branches(self, layout: Layout) -> list[BaseBranch | SampleBranch]:
+
+class CompactCnn(BranchedNetwork):
+    """It looks closely at the site, and coarsely at a window that is wider."""
+
+    def make_branches(self, shape: NetworkShape) -> list[Branch]:
+        if shape.has_base_channels and max(shape.window) <= CLOSE_REACH:
+            return [base_branch(shape), SampleBranch(SampleStem(shape, stride=4), 1, gain=1.0)]
         whole, close = (
-            SampleStem(layout, stride=10),
-            SampleStem(layout, stride=2, reach=CLOSE_REACH),
+            SampleStem(shape, stride=10),
+            SampleStem(shape, stride=2, reach=CLOSE_REACH),
         )
-        return [BaseBranch(layout), SampleBranch(whole, 2), SampleBranch(close, 2, gain=1.0)]
+        return [base_branch(shape), SampleBranch(whole, 2), SampleBranch(close, 2, gain=1.0)]
 
 
 class TwoWayLstm(nn.Module):
@@ -88,38 +98,52 @@ class TwoWayLstm(nn.Module):
         self.lstm = nn.LSTM(width, width, batch_first=True, bidirectional=True)
 
     def forward(self, track: Tensor) -> Tensor:
-        forward, backward = self.lstm(track.transpose(1, 2))[0].chunk(2, dim=2)
-        return (forward + backward).transpose(1, 2)
+        both, width = self.lstm(track.flatten(2).permute(0, 2, 1))[0], self.lstm.hidden_size
+        return as_track((both[:, :, :width] + both[:, :, width:]).permute(0, 2, 1))
 
 
-class ConvLstm(Network):
-    def make_branches(self, layout: Layout) -> list[BaseBranch | SampleBranch]:
-        lstm = Residual(TwoWayLstm(layout.width))
-        return [BaseBranch(layout), SampleBranch(SampleStem(layout, stride=3), 2, lstm)]
+class ConvLstm(BranchedNetwork):
+    def make_branches(self, shape: NetworkShape) -> list[Branch]:
+        lstm = Residual(TwoWayLstm(shape.width))
+        return [base_branch(shape), SampleBranch(SampleStem(shape, stride=3), 2, lstm)]
 
 
-class Tcn(Network):
-    def make_branches(self, layout: Layout) -> list[BaseBranch | SampleBranch]:
-        dilated = (convolution(layout.width, layout.width, 3, gap=2**level) for level in range(5))
-        stem = SampleStem(layout, stride=4)
-        return [BaseBranch(layout), SampleBranch(stem, 0, *map(Residual, dilated))]
+class Tcn(BranchedNetwork):
+    def make_branches(self, shape: NetworkShape) -> list[Branch]:
+        dilated = (convolution(shape.width, shape.width, 3, gap=2**level) for level in range(5))
+        stem = SampleStem(shape, stride=4)
+        return [base_branch(shape), SampleBranch(stem, 0, *map(Residual, dilated))]
+
+
+Network = BranchedNetwork | DoradoNetwork
+NETWORKS: dict[str, type[Network]] = {
+    "feature_net": FeatureNet,
+    "cnn": CompactCnn,
+    "conv_lstm": ConvLstm,
+    "tcn": Tcn,
+    "dorado": DoradoNetwork,
+}
 
 
 def build_network(config: ArmConfig) -> Network:
-    layout = Layout(
-        shapes=input_shapes(config.spec, config.view),
+    shape = NetworkShape(
+        inputs=input_shapes(config.spec, config.view),
         window=config.view.window,
         encoding=config.view.seq_encoding,
         classes=len(config.classes),
         width=config.arm.network.width,
         dropout=config.arm.network.dropout,
+        has_base_channels=config.view.has_base_channels,
+        molecule=config.spec.molecule,
     )
-    kinds = {kind.__name__: kind for kind in Network.__subclasses__()}
-    return kinds[str(config.arm.info.network)](layout)
+    return NETWORKS[config.arm.model](shape)
 
 
 def load_network(folder: Path) -> Network:
-    """A trained arm, from its config and weights alone."""
+    """Rebuilds a trained network from its config and weights alone."""
     network = build_network(ArmConfig.load(folder / CONFIG_FILE))
-    network.load_state_dict(load_file(folder / WEIGHTS_FILE))
+    try:
+        network.load_state_dict(load_file(folder / WEIGHTS_FILE))
+    except (SafetensorError, RuntimeError):
+        raise LampreyError(f"{folder / WEIGHTS_FILE}: damaged; train that arm again") from None
     return network.eval()

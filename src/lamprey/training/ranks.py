@@ -4,10 +4,12 @@ import multiprocessing
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from multiprocessing.connection import Connection
+from multiprocessing.context import SpawnProcess
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,10 +17,10 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
 from lamprey.errors import LampreyError
 from lamprey.settings.training import Hardware
-from lamprey.training.batches import Loader, batch_size
+from lamprey.training.batches import batch_size
 from lamprey.training.task import Job, Task
 
 # With less of a batch each, threads spend their time waiting for each other.
@@ -30,36 +32,26 @@ PATIENCE = timedelta(minutes=10)
 class Rank:
     number: int
     count: int
-    on_cuda: bool
+    # The GPU of each rank, or none on the CPU.
+    cards: tuple[int, ...]
     threads: int
     loader_workers: int
 
     @classmethod
-    def first(cls, hardware: Hardware, all_threads: int) -> Self:
-        gpus = torch.cuda.device_count() * torch.cuda.is_available()
-        on_cuda = hardware.device == "cuda" or (hardware.device == "auto" and gpus > 0)
-        if on_cuda and gpus < hardware.ranks:
-            raise LampreyError(
-                f"training is to use {hardware.ranks} CUDA GPU(s), and torch finds {gpus}; install "
-                "a CUDA build of torch and run where the GPUs are, or train on the CPU"
-            )
+    def first(cls, hardware: Hardware, all_threads: int, cards: tuple[int, ...] = ()) -> Self:
         threads = max(all_threads // hardware.ranks, 1)
         workers = hardware.loader_workers
-        return cls(
-            0,
-            hardware.ranks,
-            on_cuda,
-            threads,
-            on_cuda * (threads - 1) if workers is None else workers,
-        )
+        if workers is None:
+            workers = threads - 1 if cards else 0
+        return cls(0, hardware.ranks, cards, threads, workers)
+
+    @property
+    def on_cuda(self) -> bool:
+        return bool(self.cards)
 
     @property
     def device(self) -> torch.device:
-        return torch.device("cuda", self.number) if self.on_cuda else torch.device("cpu")
-
-    @property
-    def loader(self) -> Loader:
-        return Loader(self.device, self.loader_workers)
+        return torch.device("cuda", self.cards[self.number]) if self.cards else torch.device("cpu")
 
     def claim_hardware(self, task: Task) -> None:
         useful = batch_size(task) // self.count // CHUNKS_PER_THREAD
@@ -67,11 +59,11 @@ class Rank:
         if self.on_cuda:
             torch.cuda.set_device(self.device)
 
-    def own_part(self, rows: Array) -> Array:
+    def share_of(self, rows: Array) -> Array:
         return np.array_split(rows, self.count)[self.number]
 
     def joined(self, part: Array) -> Array:
-        """Every rank's part, in order."""
+        """Returns every rank's part, in order."""
         parts: list[Any] = [part] * self.count
         if self.count > 1:
             dist.all_gather_object(parts, part)
@@ -89,14 +81,19 @@ def other_ranks(work: Work, task: Task, job: Job, first: Rank) -> Iterator[None]
         return
     with tempfile.TemporaryDirectory() as folder:
         store = Path(folder) / "store"
-        spawn = multiprocessing.get_context("spawn").Process
-        others = [
-            spawn(target=_follow, args=(work, task, job, replace(first, number=number), store))
-            for number in range(1, first.count)
-        ]
+        spawning = multiprocessing.get_context("spawn")
+        others: list[SpawnProcess] = []
         try:
-            for process in others:
+            signals = []
+            for number in range(1, first.count):
+                signal, its_end = spawning.Pipe(duplex=False)
+                given = work, task, job, replace(first, number=number), store, its_end
+                process = spawning.Process(target=_follow, args=given)
                 process.start()
+                its_end.close()
+                others.append(process)
+                signals.append(signal)
+            _await_start(signals, others)
             with _group(task, first, store):
                 yield
             for process in others:
@@ -107,7 +104,22 @@ def other_ranks(work: Work, task: Task, job: Job, first: Rank) -> Iterator[None]
                 process.join()
 
 
-def _follow(work: Work, task: Task, job: Job, rank: Rank, store: Path) -> None:
+def _await_start(signals: Sequence[Connection], others: Sequence[SpawnProcess]) -> None:
+    """Waits here, because torch's own wait notices neither a rank's death nor SIGTERM."""
+    for number, (signal, process) in enumerate(zip(signals, others, strict=True), 1):
+        try:
+            signal.recv()
+        except EOFError:
+            process.join()
+            raise LampreyError(
+                f"training rank {number} ended as it started, with status {process.exitcode}; "
+                "its own message, if any, is above. A status of -9 often means too little memory"
+            ) from None
+
+
+def _follow(work: Work, task: Task, job: Job, rank: Rank, store: Path, ready: Connection) -> None:
+    rank.claim_hardware(task)
+    ready.send(True)
     with _group(task, rank, store), suppress(LampreyError):
         # The first rank meets the same error, and reports it.
         work(task, job, rank)

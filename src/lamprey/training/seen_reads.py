@@ -3,12 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from lamprey.arrays import Array
-from lamprey.corpus.split import TEST, split_codes
+from lamprey.arms.records import SCORES_FILE
+from lamprey.common.arrays import Array
+from lamprey.corpus.split import TEST
 from lamprey.errors import LampreyError
-from lamprey.model.records import SCORES_FILE
 from lamprey.training.task import Task
 
 # Keys are hashes, so the lowest are a fair sample, in which any overlap that matters shows.
@@ -16,7 +17,7 @@ MOST_KEYS = 8192
 
 
 def seen_reads(task: Task) -> Array:
-    """The lowest keys of the reads that shaped the arm, or the one that it started from."""
+    """Returns the lowest keys of the reads that shaped the arm, or the one that it started from."""
     keys = task.corpus.table.numbers("parent_key")
     parts = [keys[task.train_rows], keys[task.val_rows]]
     if earlier := task.config.arm.network.start_from:
@@ -27,9 +28,8 @@ def seen_reads(task: Task) -> Array:
 
 
 def require_unseen_test_reads(task: Task, earlier: Path) -> None:
-    table = task.corpus.table
-    is_tested = (split_codes(table, task.corpus) == TEST) & (task.targets >= 0)
-    if np.isin(table.numbers("parent_key")[is_tested], _stored(earlier)).any():
+    tested = task.corpus.table.numbers("parent_key")[task.comparison().rows(TEST)]
+    if np.isin(tested, _stored(earlier)).any():
         raise LampreyError(
             f"{earlier}: it learned from reads that {task.corpus} tests on, which would inflate "
             "the scores; keep its split, or pin other samples as the test"
@@ -37,4 +37,7 @@ def require_unseen_test_reads(task: Task, earlier: Path) -> None:
 
 
 def _stored(folder: Path) -> Array:
-    return load_file(folder / SCORES_FILE)["seen_reads"]
+    try:
+        return load_file(folder / SCORES_FILE)["seen_reads"]
+    except (SafetensorError, KeyError):
+        raise LampreyError(f"{folder / SCORES_FILE}: damaged; train that arm again") from None

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import torch
 
+from lamprey.arms.records import CONFIG_FILE, ArmConfig
+from lamprey.common.progress import log
 from lamprey.errors import LampreyError
-from lamprey.model.records import CONFIG_FILE, ArmConfig
-from lamprey.progress import log
+from lamprey.settings.start_from import require_network_folder
 from lamprey.training.blocks import ScaleFeatures, ScaleSignal
 from lamprey.training.feature_scaling import FeatureScaling
 from lamprey.training.feature_table import capped_rows, features_of
@@ -33,7 +34,8 @@ def initial_network(task: Task) -> Network:
 
 
 def _take_weights(network: Network, config: ArmConfig, folder: Path) -> None:
-    """The standardisation comes too, as the weights expect it. Other classes get a new output."""
+    """Loads an earlier arm's weights and standardisation. Other classes get a new output layer."""
+    require_network_folder(folder)
     earlier = ArmConfig.load(folder / CONFIG_FILE)
     ours, theirs = _shaping(config), _shaping(earlier)
     if differing := [key for key in ours if ours[key] != theirs[key]]:
@@ -45,7 +47,9 @@ def _take_weights(network: Network, config: ArmConfig, folder: Path) -> None:
         log.warning("%s: its chunks differed in %s", folder, "; ".join(differences))
     weights = load_network(folder).state_dict()
     if list(earlier.classes) != list(config.classes):
-        weights |= {f"output.{name}": own for name, own in network.output.state_dict().items()}
+        weights |= {
+            f"output.{name}": tensor for name, tensor in network.output.state_dict().items()
+        }
     network.load_state_dict(weights)
 
 

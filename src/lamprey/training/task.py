@@ -1,7 +1,8 @@
 """What an arm is to learn, and what training gives back."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -9,18 +10,23 @@ import numpy as np
 import onnx
 from pydantic import Field
 
-from lamprey.arrays import Array, rank_within, scramble, softmax
+from lamprey.arms.records import CONFIG_FILE, WEIGHTS_FILE, ArmConfig, Epoch, History
+from lamprey.common.arrays import Array, softmax
+from lamprey.common.progress import log
+from lamprey.corpus.comparison import LEFT_OUT, ComparisonRows
 from lamprey.corpus.split import TRAIN, VAL
 from lamprey.corpus.store import TensorCorpus
+from lamprey.corpus.table import Coded
 from lamprey.errors import LampreyError
-from lamprey.flags import POSITIONAL, flag
-from lamprey.model.comparisons import Classes, one_class_a_label
-from lamprey.model.records import WEIGHTS_FILE, ArmConfig, Epoch, History
-from lamprey.model.rows import ComparisonRows
-from lamprey.model.scoring import auroc, confusion, losses, prior_weights, uniform
-from lamprey.progress import log
 from lamprey.settings.base import Seed, Settings, Several, Threads, UserPath
-from lamprey.settings.training import Arm, AugmentConfig, Hardware, Sampling
+from lamprey.settings.classes import Classes, one_class_a_label
+from lamprey.settings.flags import POSITIONAL, flag
+from lamprey.settings.purity import Purities
+from lamprey.settings.start_from import require_network_folder
+from lamprey.settings.training import Arm, AugmentConfig, Hardware
+from lamprey.settings.view import CLOSE_REACH, View, ViewSettings
+from lamprey.stats.scoring import auroc, confusion, losses, prior_weights, uniform
+from lamprey.training.sampling import sampled_rows
 from lamprey.views.dataset import ChunkDataset
 from lamprey.views.resolve import resolve_view
 
@@ -32,18 +38,28 @@ class Task:
     targets: Array
     train_rows: Array
     val_rows: Array
+    confidence: Array | None = None
+    """How sure each row's target is, from 0 to 1, where the labels were impure."""
 
     @classmethod
-    def of(cls, corpus: TensorCorpus, classes: Classes, arm: Arm, seed: int) -> Self:
-        """With no classes given, each label is one."""
+    def of(
+        cls,
+        corpus: TensorCorpus,
+        classes: Classes,
+        arm: Arm,
+        seed: int,
+        purity: Purities | None = None,
+    ) -> Self:
+        """Settles what an arm is to learn. With no classes given, each label is one."""
         classes = classes or one_class_a_label(corpus.table.codes("label")[1])
         comparison = ComparisonRows.of(corpus, classes)
-        if arm.network.start_from and not arm.info.network:
+        comparison.require_every_split()
+        if arm.network.start_from and not arm.is_network:
             raise LampreyError(f"{arm.model} cannot start from an earlier model; drop start_from")
-        train_rows = _capped(comparison, comparison.rows(TRAIN), arm.sampling, seed)
+        train_rows = sampled_rows(comparison, comparison.rows(TRAIN), arm.sampling, seed)
         config = ArmConfig(
             arm=arm,
-            view=resolve_view(arm.view, arm.info.inputs, corpus),
+            view=_view(arm, corpus),
             classes=classes,
             seed=seed,
             spec=corpus.spec,
@@ -51,21 +67,59 @@ class Task:
             listed_sites=corpus.manifest.listed_sites,
             origin=corpus.manifest.origin,
             corpus_digest=corpus.digest,
+            purity=_impure_samples(purity or {}, comparison),
             training_chunks=comparison.counts(train_rows).tolist(),
         )
         return cls(corpus, config, comparison.targets, train_rows, comparison.rows(VAL))
+
+    def folds(self) -> Iterator[Self]:
+        """Yields a task for each fold of a cross-validation, with that fold as validation rows."""
+        comparison, config = self.comparison(), self.config
+        for others, inside in comparison.folds():
+            rows = sampled_rows(comparison, others, config.arm.sampling, config.seed)
+            yield replace(self.trained_on(rows), val_rows=inside)
+
+    def comparison(self) -> ComparisonRows:
+        return ComparisonRows.of(self.corpus, self.config.classes)
+
+    @property
+    def watched_score(self) -> str:
+        """Returns the field of `Epoch` by which a network slows down, stops and keeps an epoch.
+
+        Out-of-fold scores are honest only if their rows steer nothing.
+        """
+        if self.corpus.manifest.cv_folds:
+            return "train_loss"
+        return f"val_{self.config.arm.network.checkpoint_metric}"
 
     def dataset(self, augment: AugmentConfig | None = None, epoch: int = 0) -> ChunkDataset:
         view, seed = self.config.view, self.config.seed + (epoch << 32)
         return ChunkDataset(self.corpus, augment, view, seed=seed, training_rows=self.train_rows)
 
     def class_weights(self, rows: Array) -> Array:
-        """They even out the classes of these rows, over which they average 1."""
-        counts = np.bincount(self.targets[rows])
+        """Returns each class's weight in the loss over these rows, where they average 1.
+
+        A network that draws its classes evenly needs none.
+        """
+        arm, counts = self.config.arm, np.bincount(self.targets[rows], self.confidence_in(rows))
+        balance = arm.sampling.balance
+        if balance == "none" or (balance == "sampling" and arm.is_network):
+            return np.ones(len(counts))
         return len(rows) / len(counts) / counts
 
+    def row_weights(self, rows: Array) -> Array:
+        return self.class_weights(rows)[self.targets[rows]] * self.confidence_in(rows)
+
+    def confidence_in(self, rows: Array) -> Array:
+        return np.ones(len(rows)) if self.confidence is None else self.confidence[rows]
+
+    def trained_on(self, rows: Array) -> Self:
+        counts = np.bincount(self.targets[rows], minlength=len(self.config.classes))
+        config = self.config.model_copy(update={"training_chunks": tuple(counts.tolist())})
+        return replace(self, config=config, train_rows=rows)
+
     def score_epoch(self, number: int, train_loss: float, val_logits: Array) -> Epoch:
-        """Classes count equally, whatever their depth."""
+        """Scores validation logits. Classes count equally, whatever their depth."""
         targets, classes = self.targets[self.val_rows], len(self.config.classes)
         probabilities = softmax(val_logits.astype(np.float64))
         weights = prior_weights(targets, uniform(classes))
@@ -86,10 +140,13 @@ class Task:
         return digest.hexdigest()
 
 
-class Training(Settings):
+class TrainOptions(Settings):
     corpus: Annotated[UserPath, POSITIONAL] = Field(description="The output of `lamprey merge`.")
     classes: dict[str, Several[str]] = Field(
         {}, description="Each class with its labels. Default: one class a label."
+    )
+    purity: Purities = Field(
+        {}, description="Each impure sample's share of reads that truly have its label, or auto."
     )
     arm: Arm
     hardware: Hardware
@@ -101,7 +158,8 @@ class Training(Settings):
         given = {key for section in sections for key in section.model_fields_set}
         for key in sorted(given & self.arm.unused_keys()):
             log.warning("%s has no use for %s, which is ignored", self.arm.model, flag(key))
-        return Task.of(TensorCorpus.open(self.corpus), self.classes, self.arm, self.seed)
+        corpus = TensorCorpus.open(self.corpus)
+        return Task.of(corpus, self.classes, self.arm, self.seed, self.purity)
 
 
 @dataclass(frozen=True)
@@ -115,21 +173,43 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class Trained:
-    graph: onnx.ModelProto
+    make_graph: Callable[[], onnx.ModelProto]
+    """It takes seconds for a network, and a fold needs no graph."""
     history: History
     val_logits: Array
     """By the library that trained the model."""
     weights: dict[str, Array]
 
 
-def lowest_ranked(groups: Array, rows: Array, most: int, seed: int) -> Array:
-    """A seeded choice of at most this many rows from each group."""
-    return rows[rank_within(groups, scramble(rows, seed)) < most]
+def _impure_samples(purity: Purities, comparison: ComparisonRows) -> Purities:
+    """Returns the purities under 1 of the comparison's samples. An unknown sample is an error."""
+    samples = Coded(*comparison.corpus.table.codes("sample"))
+    is_compared = comparison.targets != LEFT_OUT
+    return {
+        name: share
+        for name, share in sorted(purity.items())
+        if (samples.among([name], "sample") & is_compared).any() and share != 1
+    }
 
 
-def _capped(comparison: ComparisonRows, rows: Array, sampling: Sampling, seed: int) -> Array:
-    if most := sampling.max_chunks_per_read:
-        rows = lowest_ranked(comparison.corpus.table.numbers("parent_key")[rows], rows, most, seed)
-    if most := sampling.max_chunks_per_class:
-        rows = lowest_ranked(comparison.targets[rows], rows, most, seed + 1)
-    return rows
+def _view(arm: Arm, corpus: TensorCorpus) -> View:
+    """Beside features that name their bases, signal far from the site only slows a cnn."""
+    view = resolve_view(_view_settings(arm), arm.info.inputs, corpus)
+    is_window_open = arm.view.crop is None and not corpus.spec.window_bases
+    if arm.model == "cnn" and view.has_base_channels and is_window_open:
+        close = tuple(min(side, CLOSE_REACH) for side in view.window)
+        return view.model_copy(update={"window": close})
+    return view
+
+
+def _view_settings(arm: Arm) -> ViewSettings:
+    """An arm that starts from an earlier one sees that one's features, unless it names others."""
+    if not (folder := arm.network.start_from):
+        return arm.view
+    require_network_folder(folder)
+    earlier = ArmConfig.load(folder / CONFIG_FILE).view
+    features = {
+        "use_channels": arm.view.use_channels or earlier.channels,
+        "crop_bases": arm.view.crop_bases or earlier.feature_bases,
+    }
+    return arm.view.model_copy(update=features)

@@ -6,7 +6,7 @@ from itertools import count, islice
 
 import torch
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
 from lamprey.training.batches import epoch_batches
 from lamprey.training.learner import Learner
 from lamprey.training.ranks import Rank
@@ -28,12 +28,12 @@ class Stopwatch:
 
 
 def time_steps(task: Task, rank: Rank, steps: int) -> tuple[dict[str, float], int]:
-    """The seconds that each phase took over these steps, and the chunks that they covered."""
+    """Times some steps. Returns the seconds of each phase, and the number of chunks."""
     rank.claim_hardware(task)
     learner, settings = Learner(task, rank), task.config.arm.network
     rows = islice(_endless_batches(task), WARM_UP_STEPS + steps)
     watch, chunks = Stopwatch(rank), 0
-    for step, batch in enumerate(rank.loader(task.dataset(task.config.arm.augment), rows), 1):
+    for step, batch in enumerate(learner.loader(rows, epoch=0), 1):
         watch.lap("waiting for the loader")
         chunks += len(batch["row"])
         loss = learner.forward(batch)

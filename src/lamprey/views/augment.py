@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lamprey.arrays import Array, ragged_indices
+from lamprey.common.arrays import Array, ragged_indices
+from lamprey.settings.channels import CHANNELS
 from lamprey.settings.chunks import CONTEXT, KMER_FLANK, UNKNOWN_BASE, ChunkSpec
 from lamprey.settings.training import AugmentConfig
 from lamprey.settings.view import View
 from lamprey.views.frame import BaseMap, Frame
 from lamprey.views.warp import NOISE_STARTS, ONE, Warp
-
-SCALED_BY_TIME = ("dwell", "dwell_mean", "dwell_std")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +43,10 @@ class Augmenter:
 
 
 class Draft:
-    """Uses a frame up. Each augmentation applies at most once, in the order in which they stand.
+    """Edits the frame's arrays in place; do not reuse the frame.
 
-    Zeroing comes last, so that no noise fills what it clears.
+    Each augmentation applies at most once, in the order in which they stand here. Zeroing comes
+    last, so that no noise fills what it clears.
     """
 
     def __init__(self, frame: Frame, spec: ChunkSpec, view: View) -> None:
@@ -65,10 +65,10 @@ class Draft:
         exact = (ONE / steps).astype(np.float32)[:, None]
         for row, name in enumerate(self._spec.channels):
             channel = self._frame.features[:, row]
-            if name in SCALED_BY_TIME:
+            if CHANNELS[name].timing == "linear":
                 channel *= exact
-            elif name == "dwell_log":
-                channel += np.log(exact) * (channel > 0)
+            elif CHANNELS[name].timing == "log":
+                channel += np.where(channel > 0, np.log(exact), 0)
         distances = np.ceil((self._map.bounds - focus[:, None]) * float(ONE) / steps[:, None])
         self._map = self._map.with_bounds(focus[:, None] + distances.astype(np.int32), self._width)
 
@@ -104,7 +104,7 @@ class Draft:
         self._kmer = padded.take(columns + (width + 2) * np.arange(count)[:, None])
 
     def visible_positions(self) -> tuple[Array, Array]:
-        """The first and last base that each chunk shows, counted from the site."""
+        """Returns the first and last base that each chunk shows, counted from the site."""
         bounds, site = self._map.bounds, self._map.site
         first = (bounds > bounds[:, :1]).argmax(axis=1) - 1
         return first - site, bounds.argmax(axis=1) - 1 - site
@@ -121,7 +121,7 @@ class Draft:
 
 
 def _even_map(frame: Frame, spec: ChunkSpec, view: View) -> BaseMap:
-    """For chunks without a map, bases of one dwell: their mean, where the features tell it."""
+    """Invents a map for chunks that have none, in which every base has the mean dwell."""
     count, width = len(frame.features), sum(view.window)
     dwell = np.full(count, max(width / frame.features.shape[2], 1))
     before, after = view.feature_bases

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lamprey.arrays import Array, spread_out
+from lamprey.common.arrays import Array, spread_out
 from lamprey.corpus.split import TRAIN, split_codes
 from lamprey.corpus.store import TensorCorpus
 from lamprey.settings.training import AugmentConfig

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
 from lamprey.corpus.chunks import Chunks
 from lamprey.settings.chunks import CONTEXT, KMER_FLANK, UNKNOWN_BASE, ChunkSpec
 from lamprey.settings.view import InputKind, View
@@ -33,7 +33,7 @@ def encode(frame: Frame, spec: ChunkSpec, view: View) -> Inputs:
 
 
 def input_shapes(spec: ChunkSpec, view: View) -> dict[InputKind, tuple[int, int]]:
-    """Without the batch dimension."""
+    """Returns each input's shape, without the batch dimension."""
     width, is_per_sample = sum(view.window), view.seq_encoding == "signal_kmer"
     shapes = {
         "signal": (spec.signal_shape[0], width),
@@ -54,7 +54,7 @@ def _features(features: Array, spec: ChunkSpec, view: View) -> Array:
 
 
 def _kmer_at_each_sample(base_map: BaseMap, width: int) -> Array:
-    """(chunks, samples, 9) base codes: signal_kmer's 36 channels, before they are made one-hot."""
+    """Returns the 9-mer under each sample, as (chunks, samples, 9) base codes."""
     count, bases = base_map.hidden.shape
     # The first and last entries stand for the samples outside the read.
     kmers = np.full((count, bases + 2, KMER), UNKNOWN_BASE, np.uint8)

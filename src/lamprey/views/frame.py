@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
 from lamprey.corpus.chunks import Chunks
 from lamprey.corpus.encoding import describe_unmapped
 from lamprey.errors import LampreyError
@@ -51,7 +51,7 @@ class BaseMap:
         return replace(self, bounds=np.minimum(np.maximum(bounds, 0), width))
 
     def bound_at(self, positions: Array) -> Array:
-        """The first sample of each chunk's base at a position counted from the site."""
+        """Returns the first sample of each chunk's base at a position counted from the site."""
         columns = np.minimum(np.maximum(self.site + positions, 0), self.bounds.shape[1] - 1)
         return self.bounds[np.arange(len(columns)), columns]
 
@@ -61,7 +61,7 @@ class BaseMap:
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Its arrays are its own. What the view does not need is None."""
+    """A batch's arrays, copied so that they can be edited. What the view does not need is None."""
 
     signal: Array | None
     features: Array
@@ -105,7 +105,10 @@ def _base_map(chunks: Chunks, view: View) -> BaseMap | None:
 
 
 def _mask(frame: Frame, spec: ChunkSpec, view: View) -> None:
-    """Expected levels are hidden as far as their k-mers reach into the masked side."""
+    """Hides the bases on one side of the site, and all that derives from them, in place.
+
+    Expected levels are hidden as far as their k-mers reach into the masked side.
+    """
     side = -1 if view.mask == "before" else 1
     table = spec.levels
     reach = WIDEST_TABLE_REACH
@@ -115,7 +118,8 @@ def _mask(frame: Frame, spec: ChunkSpec, view: View) -> None:
     distances = side * feature_positions(view)
     for row, name in enumerate(spec.channels):
         if CHANNELS[name].shows_sequence:
-            frame.features[:, row, distances > -reach * (CHANNELS[name].source == "table")] = 0
+            margin = reach if CHANNELS[name].source == "table" else 0
+            frame.features[:, row, distances > -margin] = 0
     if frame.map is None:
         return
     frame.map.context[side * frame.map.context_positions() > 0] = UNKNOWN_BASE

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from lamprey.corpus.encoding import choose_encoding
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
+from lamprey.settings.channels import BASE_CHANNELS, CHANNELS, REFINED
 from lamprey.settings.view import Encoding, InputKind, View, ViewSettings
 from lamprey.views.templates import read_templates
 
 
 def resolve_view(settings: ViewSettings, inputs: Sequence[InputKind], corpus: TensorCorpus) -> View:
-    """`inputs` are those that the model declares."""
+    """Returns what an arm sees of a corpus. `inputs` are those that its model takes."""
     spec = corpus.spec
     encoding = _encoding(settings, corpus) if "sequence" in inputs else None
     if settings.crop and spec.window_bases:
@@ -57,7 +58,28 @@ def _channels(settings: ViewSettings, corpus: TensorCorpus) -> tuple[str, ...]:
         raise LampreyError(
             f"{corpus}: it has no channel {absent[0]}; prepare with it, or use {', '.join(stored)}"
         )
-    wanted = set(settings.use_channels or stored) - set(settings.drop_channels)
+    wanted = set(settings.use_channels or stored) - _hidden_channels(settings)
+    # Whoever leaves out a measure means it under both maps, unless they name the other.
+    twins = {REFINED + name for name in settings.drop_channels} - set(settings.use_channels)
+    if settings.seq_encoding == "none" and not settings.use_channels:
+        wanted -= set(BASE_CHANNELS)
+    wanted -= {*settings.drop_channels, *twins}
     if not wanted:
         raise LampreyError("use_channels and drop_channels leave no feature channel; keep one")
     return tuple(name for name in stored if name in wanted)
+
+
+def _hidden_channels(settings: ViewSettings) -> set[str]:
+    """Returns the channels that the mask hides whole.
+
+    Refinement places every bound by the expected levels of the bases on both sides of it, so each
+    refined channel says something of the masked ones.
+    """
+    if settings.mask == "none":
+        return set()
+    refined = {name for name, channel in CHANNELS.items() if channel.is_refined}
+    if named := sorted(refined.intersection(settings.use_channels)):
+        raise LampreyError(
+            f"{named[0]} depends on the bases that mask hides; leave it out of use_channels"
+        )
+    return refined

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from lamprey.arrays import Array
+from lamprey.common.arrays import Array
+from lamprey.common.tables import read_table
 from lamprey.errors import LampreyError
 from lamprey.settings.view import Template
-from lamprey.tables import read_table
 
 MISSING = ("", "na", "nan")
 
@@ -35,7 +35,10 @@ def read_templates(path: Path, feature_bases: tuple[int, int]) -> tuple[Template
 
 
 def template_channels(dwell: Array, templates: Sequence[Template]) -> Array:
-    """(chunks, templates, bases) from (chunks, bases); 1 where either dwell is not positive."""
+    """Returns observed over expected dwell, as (chunks, templates, bases).
+
+    It is 1 where either dwell is not positive.
+    """
     expected = np.array([template.dwell for template in templates], np.float32)
     observed = dwell[:, None, :]
     ratios = np.ones((len(dwell), *expected.shape), np.float32)

@@ -4,8 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from lamprey.arrays import Array
-from lamprey.extension import native
+from lamprey.common.arrays import Array
+from lamprey.common.extension import native
 
 # A step of one column, in the fixed point that makes samples and map bounds round alike.
 ONE = 1 << native.FRACTION_BITS

@@ -1,29 +1,25 @@
-//! Reads one BAM or SAM file, known by its content.
+//! Reads one BAM, CRAM or SAM file, known by its content.
 
 use std::{
     fs::File,
     io::{self, BufRead, BufReader},
-    num::NonZero,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
-use noodles_sam::{
-    self as sam,
-    alignment::io::Write as _,
-    header::record::value::{Map, map::ReferenceSequence},
-};
-
 use super::{
-    header::{Header, invalid, read_block},
+    cram::{self, CramRecords, CramReference},
+    header::{Header, read_field, read_u32},
     inflate::Inflater,
     record::Record,
+    sam::Encoder,
 };
 use crate::{
-    error::{AtPath, Error, Result},
+    error::{AtPath, Error, Result, quoted},
     text::{self, Text},
 };
 
+const MAGIC: &[u8; 4] = b"BAM\x01";
 /// The empty block that ends every whole BAM.
 const END_MARKER: &[u8; 28] =
     b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x06\0BC\x02\0\x1b\0\x03\0\0\0\0\0\0\0\0\0";
@@ -31,31 +27,42 @@ const END_MARKER: &[u8; 28] =
 pub struct AlignmentFile {
     pub path: PathBuf,
     pub header: Header,
+    body: Body,
+}
+
+/// What follows the header.
+enum Body {
+    Bam(Text),
+    Cram(CramRecords),
+    Sam(Box<SamLines>),
+}
+
+struct SamLines {
     stream: Text,
-    /// For SAM, the references in the form that noodles' encoder wants.
-    sam_header: Option<sam::Header>,
+    encoder: Encoder,
     lines_read: usize,
 }
 
 impl AlignmentFile {
-    pub fn open(path: &Path, threads: usize) -> Result<Self> {
+    pub fn open(path: &Path, reference: &CramReference, threads: usize) -> Result<Self> {
         let mut stream = text::open(path)?;
         let start = stream.fill_buf().at(path)?;
-        let (header, sam_header) = if start.starts_with(b"BAM\x01") {
+        let (header, body) = if start.starts_with(MAGIC) {
             stream = open_bgzf(path, threads)?;
-            (Header::read(&mut stream).at(path)?, None)
-        } else if start.starts_with(b"CRAM") {
-            let remedy = "convert it with: samtools view -b -T REFERENCE.fa -o reads.bam FILE";
-            return Err(Error::at(path, format!("CRAM is not read; {remedy}")));
+            (Header::read(&mut stream).at(path)?, Body::Bam(stream))
+        } else if start.starts_with(cram::MAGIC) {
+            let (header, records) = CramRecords::open(path, reference, threads)?;
+            (header, Body::Cram(records))
         } else if is_sam(start) {
             let header = read_sam_header(&mut stream).at(path)?;
-            let references = for_encoder(&header);
-            (header, Some(references))
+            let (encoder, lines_read) = (Encoder::new(&header), header.text.lines().count());
+            (header, Body::Sam(Box::new(SamLines { stream, encoder, lines_read })))
         } else {
-            return Err(Error::at(path, "not a BAM or SAM file; give the basecaller's BAM"));
+            let cause = format!("not a BAM or SAM file, as it starts with {}", quoted(start));
+            let remedy = "give the file just as the basecaller or the aligner wrote it";
+            return Err(Error::at(path, format!("{cause}; {remedy}")));
         };
-        let lines_read = header.text.lines().count();
-        Ok(Self { path: path.to_owned(), header, stream, sam_header, lines_read })
+        Ok(Self { path: path.to_owned(), header, body })
     }
 
     pub fn next_record(&mut self) -> Result<Option<Record>> {
@@ -65,24 +72,39 @@ impl AlignmentFile {
     }
 
     fn next_bytes(&mut self) -> Result<Option<Vec<u8>>> {
-        while !self.stream.fill_buf().at(&self.path)?.is_empty() {
-            let Some(header) = &self.sam_header else {
-                return read_block(&mut self.stream).map(Some).at(&self.path);
-            };
-            let mut line = Vec::new();
-            self.stream.read_until(b'\n', &mut line).at(&self.path)?;
+        match &mut self.body {
+            Body::Bam(stream) => next_bam_record(stream, &self.path),
+            Body::Cram(records) => records.next_bytes(),
+            Body::Sam(lines) => lines.next_bytes(&self.path),
+        }
+    }
+}
+
+impl SamLines {
+    fn next_bytes(&mut self, path: &Path) -> Result<Option<Vec<u8>>> {
+        let mut line = Vec::new();
+        while self.stream.read_until(b'\n', &mut line).at(path)? > 0 {
             self.lines_read += 1;
-            line.truncate(line.trim_ascii_end().len());
-            if !line.is_empty() {
-                return encode_sam(&mut line, header).map(Some).map_err(|cause| {
-                    let remedy = "write the file again with its header: samtools view -h";
-                    let line = self.lines_read;
-                    Error::at(&self.path, format!("line {line} is not SAM ({cause}); {remedy}"))
-                });
+            if !line.trim_ascii_end().is_empty() {
+                let at_line = |cause| Error::at(path, format!("line {} {cause}", self.lines_read));
+                return self.encoder.encode(line.trim_ascii_end()).map(Some).map_err(at_line);
             }
+            line.clear();
         }
         Ok(None)
     }
+}
+
+fn next_bam_record(stream: &mut Text, path: &Path) -> Result<Option<Vec<u8>>> {
+    if stream.fill_buf().at(path)?.is_empty() {
+        return Ok(None);
+    }
+    let length = read_u32(stream).at(path)?;
+    if length.to_le_bytes() == *MAGIC {
+        let remedy = "give the parts, or join them with samtools merge";
+        return Err(Error::at(path, format!("it is several BAMs joined, as by cat; {remedy}")));
+    }
+    read_field(stream, length).map(Some).at(path)
 }
 
 fn open_bgzf(path: &Path, threads: usize) -> Result<Text> {
@@ -111,28 +133,4 @@ fn read_sam_header(stream: &mut Text) -> io::Result<Header> {
         stream.read_until(b'\n', &mut text)?;
     }
     Header::from_sam(String::from_utf8_lossy(&text).replace('\r', ""))
-}
-
-fn for_encoder(header: &Header) -> sam::Header {
-    let references = header.references.iter().map(|(name, length)| {
-        let length = NonZero::new(*length as usize).unwrap_or(NonZero::<usize>::MIN);
-        (name.as_str().into(), Map::<ReferenceSequence>::new(length))
-    });
-    sam::Header::builder().set_reference_sequences(references.collect()).build()
-}
-
-fn encode_sam(line: &mut [u8], header: &sam::Header) -> io::Result<Vec<u8>> {
-    let tabs: Vec<usize> = memchr::memchr_iter(b'\t', line).take(10).collect();
-    if tabs.len() < 10 || !line.is_ascii() {
-        return Err(invalid("it lacks fields, or is not ASCII"));
-    }
-    // Some basecallers write RNA with U, which noodles would store as N.
-    for base in &mut line[tabs[8]..tabs[9]] {
-        *base = if base.eq_ignore_ascii_case(&b'U') { b'T' } else { *base };
-    }
-    let mut record = sam::Record::default();
-    sam::io::Reader::new(&*line).read_record(&mut record)?;
-    let mut writer = noodles_bam::io::Writer::from(Vec::new());
-    writer.write_alignment_record(header, &record)?;
-    read_block(&mut writer.get_ref().as_slice())
 }

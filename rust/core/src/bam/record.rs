@@ -147,6 +147,17 @@ impl Record {
         self.named(name).find_map(Tag::array)
     }
 
+    pub fn texts(&self, name: &[u8; 2]) -> impl Iterator<Item = &[u8]> {
+        self.named(name).filter_map(Tag::text)
+    }
+
+    /// Whether the tag occurs twice with different values, so that neither can be trusted.
+    pub fn has_conflicting(&self, name: &[u8; 2]) -> bool {
+        // The aligner's `ts` is a letter, and no copy of the basecaller's.
+        let mut copies = self.named(name).filter(|tag| !tag.is_letter());
+        copies.next().is_some_and(|first| copies.any(|copy| !copy.has_value_of(first)))
+    }
+
     /// Drops the tags that `is_replaced` picks and appends `new`, which holds whole tags.
     pub fn replace_tags(&mut self, is_replaced: impl Fn(Tag) -> bool, new: &[u8]) {
         if self.tags().any(&is_replaced) {

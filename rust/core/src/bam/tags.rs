@@ -42,6 +42,19 @@ impl<'a> Tag<'a> {
         (self.0[2] == b'Z').then(|| &self.0[3..self.0.len() - 1])
     }
 
+    pub fn is_letter(self) -> bool {
+        self.0[2] == b'A'
+    }
+
+    /// Integers are equal whatever their width.
+    pub fn has_value_of(self, other: Tag) -> bool {
+        match (self.integer(), self.array(), other.array()) {
+            (Some(number), ..) => other.integer() == Some(number),
+            (_, Some(numbers), Some(others)) => numbers.iter().eq(others.iter()),
+            _ => self.0 == other.0,
+        }
+    }
+
     pub fn array(self) -> Option<Integers<'a>> {
         let is_integers = self.0[2] == b'B' && b"cCsSiI".contains(&self.0[3]);
         is_integers.then(|| Integers { kind: self.0[3], bytes: &self.0[8..] })
@@ -91,7 +104,7 @@ pub fn push(out: &mut Vec<u8>, name: &[u8; 2], kind: u8, value: &[u8]) {
     out.extend(name);
     out.push(kind);
     out.extend(value);
-    if kind == b'Z' {
+    if matches!(kind, b'Z' | b'H') {
         out.push(0);
     }
 }

@@ -1,13 +1,11 @@
 //! Copies every record of a sample into a BAM, adding the models' calls as tags.
 
 mod class_tags;
+mod listing;
 pub mod mod_tags;
 mod modifications;
 
-use std::{
-    ops::Range,
-    path::{Path, PathBuf},
-};
+use std::{ops::Range, path::Path};
 
 use serde::{Deserialize, Serialize};
 
@@ -22,10 +20,20 @@ use crate::{
 pub struct Tagging {
     /// Class names as they stand in the `lc` tag.
     pub classes: Vec<String>,
-    /// Modification codes and their classes. A model that has any writes MM and ML, not `lc`.
-    pub mod_codes: Vec<(String, Vec<usize>)>,
+    /// A model that has any writes MM and ML, not `lc`.
+    pub mod_codes: Vec<ModCode>,
     /// The classes whose summed probability is written as `cl`.
     pub charged: Vec<usize>,
+}
+
+/// A modification, and the classes that have it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModCode {
+    pub code: String,
+    /// The base that it modifies, as MM writes it. None if that is not known: any site then serves.
+    pub letter: Option<char>,
+    pub classes: Vec<usize>,
 }
 
 /// One model's calls, a row a site, sorted by record and then along the read.
@@ -55,14 +63,17 @@ pub struct Written {
     pub calls_without_base: u64,
     /// Calls of a code on a base that an earlier model had called with that code.
     pub repeated_calls: u64,
-    /// Records that held calls of a code that a model writes.
+    /// Calls of a code at a site whose base cannot have that modification.
+    pub calls_on_other_base: u64,
+    /// Bases whose likelihoods were lowered to sum to 1.
+    pub rescaled_bases: u64,
+    /// Records that held a call of a model's code at one of its sites.
     pub replaced_records: u64,
     /// Records whose own MM and ML do not fit their SEQ, and are left as they were.
     pub stale_records: u64,
 }
 
 pub struct Annotator {
-    first_bam: PathBuf,
     source: Source,
     /// Read, but beyond the end of the last copy.
     waiting: Option<Record>,
@@ -82,17 +93,15 @@ struct ReadCalls<'a> {
 impl Annotator {
     /// `program` holds the fields of the new `@PG` line, but for its ID and PP.
     pub fn new(
-        bams: &[PathBuf],
+        source: Source,
         out: &Path,
         program: &str,
         models: Vec<Tagging>,
         threads: usize,
     ) -> Result<Self> {
-        let source = Source::open(bams, threads)?;
         let mut header = source.header.clone();
         header.push_line(&program_line(&header.text, program));
         Ok(Self {
-            first_bam: bams.first().cloned().unwrap_or_default(),
             writer: BamWriter::create(out, &header, threads)?,
             source,
             waiting: None,
@@ -138,7 +147,9 @@ impl Annotator {
 
     fn write(&mut self, record: &Record) -> Result<()> {
         let place = sort_key(record);
-        self.written.out_of_order += u64::from(place < self.last_place);
+        if place < self.last_place {
+            self.written.out_of_order += 1;
+        }
         self.written.records += 1;
         self.last_place = place;
         self.writer.write(record)
@@ -146,7 +157,10 @@ impl Annotator {
 
     fn other_bam(&self) -> Error {
         let remedy = "give the BAMs that were called, unchanged and in the same order";
-        Error::at(&self.first_bam, format!("its records are not those of the calls; {remedy}"))
+        Error::at(
+            &self.source.first_path,
+            format!("its records are not those of the calls; {remedy}"),
+        )
     }
 }
 

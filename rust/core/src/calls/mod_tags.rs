@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use noodles_sam::alignment::record::cigar::op::Kind;
 
+use super::listing::{self, Listing, is_counted};
 use crate::{
     bam::{
         record::{Record, count},
@@ -25,10 +26,20 @@ pub struct Group {
 }
 
 impl Group {
-    /// Bases that are not listed are unknown, not unmodified: the mode is `?`.
-    pub fn new(base: u8, code: &str, skips: &str, likelihoods: Vec<u8>) -> Self {
-        let (target, positions) = (format!("{}+", char::from(base)), format!("?{skips}"));
-        Self { target, codes: vec![code.to_owned()], positions, likelihoods }
+    fn of(listing: &Listing, bases: &[u8]) -> Self {
+        let mut positions = String::from(if listing.is_implicit { "." } else { "?" });
+        let (mut likelihoods, mut skipped) = (Vec::new(), 0);
+        for at in counted(listing.letter, bases) {
+            let Some(likelihood) = listing.likelihoods[at] else {
+                skipped += 1;
+                continue;
+            };
+            write!(positions, ",{}", std::mem::take(&mut skipped))
+                .expect("a string takes any text");
+            likelihoods.push(likelihood);
+        }
+        let target = format!("{}+", char::from(listing.letter));
+        Self { target, codes: vec![listing.code.clone()], positions, likelihoods }
     }
 
     fn parse(text: &str, likelihoods: &mut &[u8]) -> Option<Self> {
@@ -60,15 +71,29 @@ impl Group {
         counted.is_some_and(|counted| counted <= present)
     }
 
-    /// False if the group has no such code.
-    fn remove_code(&mut self, code: &str) -> bool {
-        let Some(column) = self.codes.iter().position(|own| own == code) else { return false };
-        let columns = (0..self.codes.len()).cycle();
-        let kept = self.likelihoods.iter().zip(columns).filter(|(_, at)| *at != column);
-        self.likelihoods = kept.map(|(byte, _)| *byte).collect();
-        self.codes.remove(column);
-        true
+    /// The base's letter, unless the calls are on the strand opposite to the read.
+    fn letter(&self) -> Option<u8> {
+        self.target.ends_with('+').then(|| self.target.as_bytes()[0])
     }
+
+    /// Adds each code's calls to its listing. The group must fit `bases`.
+    fn list(&self, letter: u8, bases: &[u8], listings: &mut Vec<Listing>) {
+        let (mut indices, skips) = (counted(letter, bases), self.positions.split(',').skip(1));
+        let sites: Vec<usize> = skips.filter_map(|skip| indices.nth(skip.parse().ok()?)).collect();
+        for (column, code) in self.codes.iter().enumerate() {
+            let listing = listing::find_or_add(listings, letter, code, bases.len());
+            let listing = &mut listings[listing];
+            listing.is_implicit |= !self.positions.starts_with('?');
+            for (&at, row) in sites.iter().zip(self.likelihoods.chunks(self.codes.len())) {
+                listing.likelihoods[at] = Some(row[column]);
+            }
+        }
+    }
+}
+
+/// The indices of the bases that MM counts under a letter.
+fn counted(letter: u8, bases: &[u8]) -> impl Iterator<Item = usize> {
+    (0..bases.len()).filter(move |&at| is_counted(letter, bases[at]))
 }
 
 #[derive(Debug, PartialEq)]
@@ -78,6 +103,9 @@ impl ModTags {
     /// A record's present calls, also under the draft names `Mm` and `Ml`. None if they are
     /// malformed, or were made for other bases than `bases`, which run as they were basecalled.
     pub fn of(record: &Record, bases: &[u8]) -> Option<Self> {
+        if [b"MM", b"ML", b"MN"].iter().any(|name| record.has_conflicting(name)) {
+            return None;
+        }
         let text = record.text(b"MM").or(record.text(b"Mm")).unwrap_or_default();
         let likelihoods = record.array(b"ML").or(record.array(b"Ml"));
         let tags = Self::parse(str::from_utf8(text).ok()?, likelihoods.map_or(&[], |l| l.bytes))?;
@@ -95,20 +123,29 @@ impl ModTags {
         likelihoods.is_empty().then_some(Self(groups))
     }
 
-    /// Takes out a code's calls on a base of the read's own strand. False if there are none.
-    pub fn remove(&mut self, base: u8, code: &str) -> bool {
-        let mut found = false;
-        for group in &mut self.0 {
-            if group.target.replace('U', "T").as_bytes() == [base, b'+'] {
-                found |= group.remove_code(code);
-            }
-        }
-        self.0.retain(|group| !group.codes.is_empty());
-        found
+    /// Whether a code has calls on the read's strand.
+    pub fn has(&self, letter: u8, modification: &str) -> bool {
+        let is_on_base = |group: &&Group| group.letter().map(code) == Some(code(letter));
+        self.0.iter().filter(is_on_base).any(|group| group.codes.iter().any(|c| c == modification))
     }
 
-    pub fn push(&mut self, group: Group) {
-        self.0.push(group);
+    /// Whether some calls on the read's strand count every base.
+    pub fn has_any_base(&self) -> bool {
+        self.0.iter().any(|group| group.letter() == Some(b'N'))
+    }
+
+    /// Takes out the calls on the read's strand whose letter is wanted.
+    pub fn take(&mut self, is_wanted: impl Fn(u8) -> bool, bases: &[u8]) -> Vec<Listing> {
+        let mut listings = Vec::new();
+        self.0.retain(|group| {
+            let letter = group.letter().filter(|&letter| is_wanted(letter));
+            letter.inspect(|&letter| group.list(letter, bases, &mut listings)).is_none()
+        });
+        listings
+    }
+
+    pub fn push(&mut self, listing: &Listing, bases: &[u8]) {
+        self.0.push(Group::of(listing, bases));
     }
 
     pub fn write(&self, record: &mut Record, bases: usize) {
@@ -133,32 +170,19 @@ impl ModTags {
     }
 }
 
-/// For ascending sites that all hold one base: how many of that base to skip before each.
-pub fn skips(bases: &[u8], sites: impl Iterator<Item = usize>) -> String {
-    let (mut text, mut next) = (String::new(), 0);
-    for site in sites {
-        let skipped = memchr::memchr_iter(bases[site], &bases[next..site]).count();
-        write!(text, ",{skipped}").expect("a string takes any text");
-        next = site + 1;
-    }
-    text
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn skips_count_only_the_modified_base() {
-        assert_eq!(skips(&b"CACGTC".map(code), [2, 5].into_iter()), ",1,0");
-    }
-
-    #[test]
-    fn a_code_is_taken_out_of_a_combined_group() {
-        let mut tags = ModTags::parse("C+mh.,0,2;T+17802,1;", &[1, 2, 3, 4, 5]).unwrap();
-        assert!(tags.remove(b'C', "m") && !tags.remove(b'A', "h"));
-        tags.push(Group::new(b'C', "m", ",7", vec![9]));
-        assert_eq!(tags.render(), ("C+h.,0,2;T+17802,1;C+m?,7;".into(), vec![2, 4, 5, 9]));
+    fn a_combined_group_comes_back_as_one_group_for_each_code() {
+        let bases = b"CTACGTCC".map(code);
+        let mut tags = ModTags::parse("C+mh,0,2;T+17802,1;C-m?,0;", &[1, 2, 3, 4, 5, 6]).unwrap();
+        let listings = tags.take(|letter| letter == b'C', &bases);
+        assert_eq!(listings[1].likelihoods, [Some(2), None, None, None, None, None, None, Some(4)]);
+        listings.iter().for_each(|listing| tags.push(listing, &bases));
+        let text = "T+17802,1;C-m?,0;C+m.,0,2;C+h.,0,2;";
+        assert_eq!(tags.render(), (text.into(), vec![5, 6, 1, 3, 2, 4]));
     }
 
     #[test]
@@ -175,8 +199,10 @@ mod tests {
         for _ in 0..50_000 {
             let text: String = (0..rng.usize(0..9)).map(|_| rng.choice(pieces).unwrap()).collect();
             if let Some(mut tags) = ModTags::parse(&text, &vec![7; rng.usize(0..4)]) {
-                tags.0.iter().for_each(|group| _ = group.fits(&[1, 1]));
-                tags.remove(b'C', "m");
+                if tags.0.iter().all(|group| group.fits(&[1, 1])) {
+                    let listings = tags.take(|letter| letter == b'C', &[1, 1]);
+                    listings.iter().for_each(|listing| tags.push(listing, &[1, 1]));
+                }
                 let (text, likelihoods) = tags.render();
                 assert!(ModTags::parse(&text, &likelihoods).is_some());
             }

@@ -1,12 +1,10 @@
 //! Chunks and their descriptions, column by column.
 
-use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    chunk::{Profile, Tensors},
-    plan::Plan,
-    pod5::index::Read,
+    chunk::Tensors, fate::Fate, mapping::Mapping, plan::Plan, pod5::index::Read, profile::Profile,
+    read_key::read_key, scan::measure::Measured, spec::ChunkSpec,
 };
 
 #[derive(Default)]
@@ -27,11 +25,8 @@ pub struct Batch {
     /// The site's index in SEQ from the read's 5' end; -1 where it is deleted.
     pub called_base: Vec<i32>,
     pub profiles: Vec<Profile>,
-}
-
-/// A hash of a read's name, in any letter case. Stored corpora and their splits depend on it.
-pub fn read_key(name: &[u8]) -> u64 {
-    Uuid::try_parse_ascii(name).map_or_else(|_| xxh3_64(name), |id| xxh3_64(id.as_bytes()))
+    /// A scan's reads, which give no chunks.
+    pub measured: Vec<Measured>,
 }
 
 impl Batch {
@@ -53,7 +48,26 @@ impl Batch {
         self.profiles.extend(profile);
     }
 
+    /// Does for a scan what `Cutter::cut` does for chunks.
+    pub fn measure(
+        &mut self,
+        spec: &ChunkSpec,
+        plan: &Plan,
+        source: &Read,
+        signal: &[i16],
+        profile_bases: usize,
+    ) -> Result<Option<Profile>, Fate> {
+        let mapping = Mapping::new(spec, &plan.track, source, signal)?;
+        let read = mapping.read();
+        self.measured.push(Measured::of(plan, &read, xxh3_64(&source.id))?);
+        Ok((profile_bases > 0).then(|| Profile::of(&read, profile_bases)))
+    }
+
     pub fn concat(mut parts: Vec<Batch>) -> Batch {
+        // A read with very many sites makes a part alone, which is too large to copy.
+        if parts.len() == 1 {
+            return parts.swap_remove(0);
+        }
         let mut whole = Batch::default();
         macro_rules! join {
             ($($($field:ident).+),*) => {$(
@@ -63,7 +77,7 @@ impl Batch {
         }
         join!(tensors.signal, tensors.features, tensors.kmer, tensors.map, tensors.context);
         join!(tensors.map_bases, tensors.focus, names, name_lengths, read_key, parent_key);
-        join!(record, run, reference, position, reverse, called_base, profiles);
+        join!(record, run, reference, position, reverse, called_base, profiles, measured);
         whole
     }
 }

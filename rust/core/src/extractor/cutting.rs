@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
+use hashbrown::HashSet;
+
 use super::{Progress, batch::Batch};
 use crate::{
     chunk::Cutter,
     error::{Error, Result},
     fate::{Fate, Ledger},
+    mapping::orient,
     plan::Plan,
     pod5::{
         container::Traffic,
         index::Index,
-        sweep::{self, SignalRow, Sweep},
+        sweep::{self, Fetch, SignalRow, Sweep},
     },
+    read_key::read_key,
     relay::{Relay, Task},
     spill::Sorted,
 };
@@ -55,6 +59,8 @@ pub struct Loader {
     chunk_bytes: u64,
     /// Bases still to profile, and the most that one read may give.
     profile_bases: (usize, usize),
+    /// The keys of the split reads that overlap a sibling.
+    overlapping: Arc<HashSet<u64>>,
 }
 
 impl Cutting {
@@ -86,6 +92,12 @@ impl Cutting {
 }
 
 impl Loader {
+    /// Chooses how to fetch the signal of this many reads.
+    pub fn expecting(mut self, reads: u64, is_barcoded: bool) -> Self {
+        self.sweep.fetch = Fetch::suiting(is_barcoded, reads as usize, &self.index);
+        self
+    }
+
     pub fn new(index: Arc<Index>, cutters: Vec<Cutter>, profile_bases: usize) -> Self {
         Self {
             sweep: Sweep::new(index.clone()),
@@ -93,15 +105,22 @@ impl Loader {
             chunk_bytes: cutters.iter().map(|cutter| cutter.spec.chunk_bytes()).max().unwrap_or(0),
             cutters: Arc::new(cutters),
             profile_bases: (profile_bases, profile_bases.div_ceil(FEWEST_PROFILES)),
+            overlapping: Arc::default(),
         }
+    }
+
+    pub fn failing(self, overlapping: HashSet<u64>) -> Self {
+        Self { overlapping: Arc::new(overlapping), ..self }
     }
 
     fn next_task(&mut self, plans: &mut Sorted) -> Result<Option<Task<Piece, Error>>> {
         let (loaded, bytes) = self.load_some(plans)?;
         let (records, traffic) = (loaded.len() as u64, self.sweep.traffic());
         let (cutters, index) = (self.cutters.clone(), self.index.clone());
+        let overlapping = self.overlapping.clone();
         let work = move || {
-            Ok(Piece { outcomes: cut_piece(&loaded, &cutters, &index)?, records, bytes, traffic })
+            let outcomes = cut_piece(loaded, &cutters, &index, &overlapping)?;
+            Ok(Piece { outcomes, records, bytes, traffic })
         };
         Ok((records > 0).then(|| Task::new(bytes as usize, work)))
     }
@@ -114,9 +133,9 @@ impl Loader {
         {
             let (size, read_before) = (Size::of(&plans), self.sweep.traffic().bytes);
             let rows = self.sweep.rows(position)?;
-            let own = size.sites * self.chunk_bytes + plans.len() as u64;
-            bytes += own + self.sweep.traffic().bytes - read_before;
-            work += own + rows.iter().map(SignalRow::stored_bytes).sum::<u64>();
+            let made = size.sites * self.chunk_bytes + plans.len() as u64;
+            bytes += made + self.sweep.traffic().bytes - read_before;
+            work += made + rows.iter().map(SignalRow::stored_bytes).sum::<u64>();
             let (left, most) = &mut self.profile_bases;
             let profile_bases = if *left > 0 { size.bases.min(*most) } else { 0 };
             *left = left.saturating_sub(profile_bases);
@@ -149,7 +168,12 @@ pub fn encode(plans: &[Option<Plan>], out: &mut Vec<u8>) {
     *out = encoded.expect("plans are plain data");
 }
 
-fn cut_piece(piece: &[Loaded], cutters: &[Cutter], index: &Index) -> Result<Vec<Outcome>> {
+fn cut_piece(
+    piece: Vec<Loaded>,
+    cutters: &[Cutter],
+    index: &Index,
+    overlapping: &HashSet<u64>,
+) -> Result<Vec<Outcome>> {
     let sites = piece.iter().map(|loaded| loaded.sites).sum();
     let start = |cutter: &Cutter| Batch { tensors: cutter.room_for(sites), ..Batch::default() };
     let mut outcomes: Vec<Outcome> = cutters.iter().map(|c| (start(c), Vec::new())).collect();
@@ -163,10 +187,20 @@ fn cut_piece(piece: &[Loaded], cutters: &[Cutter], index: &Index) -> Result<Vec<
         let trimmed = plans.iter().flatten().next().map_or(0..0, |plan| plan.trimmed.clone());
         let wanted = trimmed.start as usize..trimmed.end as usize;
         let signal = sweep::decode(&loaded.rows, wanted, &mut decoded).ok_or_else(damaged)?;
+        // A very long read should not be in memory twice.
+        drop((loaded.rows, loaded.plans));
         for ((plan, cutter), (batch, fates)) in plans.into_iter().zip(cutters).zip(&mut outcomes) {
             let Some(plan) = plan else { continue };
-            let signal = cutter.orient(signal, &mut oriented);
-            let cut = cutter.cut(&plan, read, signal, loaded.profile_bases, &mut batch.tensors);
+            if !overlapping.is_empty() && overlapping.contains(&read_key(&plan.name)) {
+                fates.push((plan.name, Fate::OverlappingSplit));
+                continue;
+            }
+            let signal = orient(&cutter.spec, signal, &mut oriented);
+            let cut = if plan.placement.is_some() {
+                batch.measure(&cutter.spec, &plan, read, signal, loaded.profile_bases)
+            } else {
+                cutter.cut(&plan, read, signal, loaded.profile_bases, &mut batch.tensors)
+            };
             let fate = cut.map(|profile| batch.describe(&plan, read, profile)).err();
             fates.push((plan.name, fate.unwrap_or(Fate::Extracted)));
         }

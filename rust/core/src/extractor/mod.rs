@@ -14,7 +14,7 @@ use self::{
     planning::{Intake, Planning},
 };
 use crate::{
-    bam::{header::Header, source::Source},
+    bam::{barcode::BarcodeTable, cram::CramReference, header::Header, source::Source},
     chunk::Cutter,
     error::Result,
     fate::Ledger,
@@ -32,6 +32,12 @@ use crate::{
 pub struct Records {
     pub bam: Vec<PathBuf>,
     pub moves_bam: Vec<PathBuf>,
+    /// The FASTA that decodes any CRAMs.
+    pub reference: Option<PathBuf>,
+    /// Unless it is empty, the records of other barcodes are skipped, and get no fate or ordinal.
+    #[serde(default)]
+    pub barcode: String,
+    pub barcode_table: Option<BarcodeTable>,
     pub filter: Filter,
     /// A folder for temporary files, which never get a name in it.
     pub scratch: PathBuf,
@@ -40,7 +46,11 @@ pub struct Records {
 
 impl Records {
     pub fn open(&self) -> Result<Source> {
-        Source::open(&self.bam, self.threads)?.with_moves_from(&self.moves_bam, &self.scratch)
+        let reference =
+            CramReference { fasta: self.reference.clone(), scratch: self.scratch.clone() };
+        let source = Source::open(&self.bam, reference, self.threads)?;
+        let source = source.with_moves_from(&self.moves_bam, &self.scratch)?;
+        Ok(source.of_barcode(&self.barcode, self.barcode_table.as_ref()))
     }
 }
 
@@ -53,6 +63,12 @@ pub struct Recipe {
     pub sites: Option<Sites>,
     pub ambiguities: Ambiguities,
     pub fate_listing: Option<PathBuf>,
+    /// Fails the records that have no base qualities.
+    #[serde(default)]
+    pub needs_qualities: bool,
+    /// Measures every aligned base, in place of cutting chunks.
+    #[serde(default)]
+    pub scans: bool,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +81,9 @@ pub struct Request {
     pub max_records: Option<u64>,
     /// Plans only about this many reads, the first in POD5 order. Fates are then incomplete.
     pub max_reads: Option<usize>,
+    /// Filters out the reads of these runs, by their places in the POD5 index.
+    #[serde(default)]
+    pub held_out_runs: Vec<u32>,
     /// Profiles the first reads, until they hold this many bases. No read gives over a tenth.
     pub profile_bases: usize,
 }
@@ -86,6 +105,7 @@ pub struct Progress {
 pub struct Extractor {
     pub header: Header,
     threads: usize,
+    is_barcoded: bool,
     /// The first pass, and what the second will need.
     planning: Option<(Planning, Loader)>,
     cutting: Option<Cutting>,
@@ -103,7 +123,8 @@ impl Extractor {
         let open = |path: PathBuf| Fasta::open(&path, &header, &records.scratch).map(Arc::new);
         let fasta = request.reference.map(open).transpose()?;
         let (mut planners, mut cutters, mut ledgers) = (Vec::new(), Vec::new(), Vec::new());
-        for Recipe { spec, sites, ambiguities, fate_listing } in request.recipes {
+        for recipe in request.recipes {
+            let Recipe { spec, sites, ambiguities, fate_listing, needs_qualities, scans } = recipe;
             let from_md = || Reference::Md { bam: records.bam[0].clone(), ambiguities };
             planners.push(Planner {
                 header: header.clone(),
@@ -112,6 +133,8 @@ impl Extractor {
                 anchor: spec.anchor,
                 molecule: spec.molecule,
                 chunk_bytes: spec.chunk_bytes(),
+                needs_qualities,
+                scans,
             });
             cutters.push(Cutter::new(spec));
             ledgers.push(Ledger::new(fate_listing.as_deref())?);
@@ -122,10 +145,12 @@ impl Extractor {
         let warnings = of_sites.chain(triage.warning()).collect();
         let intake = Intake::new(index.clone(), source, triage);
         let intake = intake.limited(request.max_records, request.max_reads);
+        let intake = intake.without_runs(request.held_out_runs);
         let planning = Planning::start(intake, planners, &records.scratch, records.threads)?;
         Ok(Self {
             header,
             threads: records.threads,
+            is_barcoded: !records.barcode.is_empty(),
             planning: Some((planning, Loader::new(index, cutters, request.profile_bases))),
             cutting: None,
             fasta,
@@ -140,7 +165,9 @@ impl Extractor {
         if planning.step(&mut self.ledgers, &mut self.progress)? {
             self.planning = Some((planning, loader));
         } else {
-            self.cutting = Some(Cutting::start(loader, planning.finish()?, self.threads)?);
+            let (plans, overlapping) = planning.finish()?;
+            let loader = loader.expecting(self.progress.planned, self.is_barcoded);
+            self.cutting = Some(Cutting::start(loader.failing(overlapping), plans, self.threads)?);
         }
         Ok(self.planning.is_some())
     }

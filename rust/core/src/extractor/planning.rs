@@ -6,6 +6,8 @@ use std::{
     sync::Arc,
 };
 
+use hashbrown::HashSet;
+
 use super::{Progress, cutting::encode};
 use crate::{
     bam::{record::Record, source::Source},
@@ -14,6 +16,7 @@ use crate::{
     plan::{Plan, Planner, Refusal},
     pod5::index::Index,
     relay::{Relay, Task},
+    siblings::{self, Part},
     spec::Anchor,
     spill::{Entries, Sorted, Sorter},
     triage::Triage,
@@ -32,6 +35,7 @@ type Triaged = (Record, std::result::Result<u32, Fate>);
 pub struct Planning {
     pieces: Relay<Planned, Error>,
     sorter: Sorter,
+    split_parts: Vec<Part>,
 }
 
 /// Reads the records, and makes the decisions that depend on those before.
@@ -42,6 +46,7 @@ pub struct Intake {
     records_left: u64,
     /// A number of reads, and that many of the lowest positions seen.
     lowest: Option<(usize, BinaryHeap<u32>)>,
+    held_out_runs: Vec<u32>,
 }
 
 /// What became of some records.
@@ -54,6 +59,7 @@ struct Planned {
     refused: Vec<(usize, Vec<u8>, Fate)>,
     /// Each record's encoded plans, by the position of its signal.
     plans: Entries,
+    split_parts: Vec<Part>,
 }
 
 impl Planning {
@@ -75,7 +81,7 @@ impl Planning {
         };
         let sorter = Sorter::new(scratch, SORT_BYTES)?;
         let pieces = Relay::start(threads, AHEAD_BYTES, input)?;
-        Ok(Self { pieces, sorter })
+        Ok(Self { pieces, sorter, split_parts: Vec::new() })
     }
 
     /// False once every record has been planned.
@@ -86,6 +92,7 @@ impl Planning {
                 ledgers[*recipe].record(name, *fate)?;
             }
             piece.plans.iter().try_for_each(|(at, plans)| self.sorter.push(at, plans))?;
+            self.split_parts.extend(piece.split_parts);
             progress.records += piece.records;
             progress.planned += piece.plans.iter().len() as u64;
             progress.has_moves |= piece.has_moves;
@@ -96,19 +103,31 @@ impl Planning {
         Ok(true)
     }
 
-    pub fn finish(self) -> Result<Sorted> {
-        self.sorter.sorted()
+    /// The plans, and the keys of the split reads that overlap a sibling.
+    pub fn finish(self) -> Result<(Sorted, HashSet<u64>)> {
+        Ok((self.sorter.sorted()?, siblings::overlapping(self.split_parts)))
     }
 }
 
 impl Intake {
     pub fn new(index: Arc<Index>, source: Source, triage: Triage) -> Self {
-        Self { index, source, triage, records_left: u64::MAX, lowest: None }
+        Self {
+            index,
+            source,
+            triage,
+            records_left: u64::MAX,
+            lowest: None,
+            held_out_runs: Vec::new(),
+        }
     }
 
     pub fn limited(self, max_records: Option<u64>, max_reads: Option<usize>) -> Self {
         let lowest = max_reads.map(|count| (count, BinaryHeap::new()));
         Self { records_left: max_records.unwrap_or(u64::MAX), lowest, ..self }
+    }
+
+    pub fn without_runs(self, held_out_runs: Vec<u32>) -> Self {
+        Self { held_out_runs, ..self }
     }
 
     fn read_piece(&mut self) -> Result<(Vec<Triaged>, usize)> {
@@ -117,13 +136,17 @@ impl Intake {
             let Some(record) = self.source.next_record()? else { break };
             self.records_left -= 1;
             bytes += record.bytes().len();
-            let position = self.triage.admit(&record, &self.index).and_then(|at| self.if_early(at));
+            let position =
+                self.triage.admit(&record, &self.index).and_then(|at| self.if_sampled(at));
             records.push((record, position));
         }
         Ok((records, bytes))
     }
 
-    fn if_early(&mut self, position: u32) -> std::result::Result<u32, Fate> {
+    fn if_sampled(&mut self, position: u32) -> std::result::Result<u32, Fate> {
+        if self.held_out_runs.contains(&self.index.reads[position as usize].run) {
+            return Err(Fate::Filtered);
+        }
         let Some((count, lowest)) = &mut self.lowest else { return Ok(position) };
         lowest.push(position);
         let is_late = lowest.len() > *count && lowest.pop() == Some(position);
@@ -143,6 +166,7 @@ impl Planned {
 
     fn note(&mut self, record: &Record) {
         self.records += 1;
+        self.split_parts.extend(Part::of(record));
         self.has_moves = self.has_moves || record.array(b"mv").is_some();
         let group = String::from_utf8_lossy(record.text(b"RG").unwrap_or_default());
         if !self.read_groups.contains(&*group) {

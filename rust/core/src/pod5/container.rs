@@ -1,6 +1,7 @@
 //! The POD5 container: Arrow tables between markers, listed in a FlatBuffers footer.
 
 use std::{
+    cmp::Ordering,
     fs::File,
     io,
     ops::Range,
@@ -9,11 +10,15 @@ use std::{
 
 use rustix::{buffer::spare_capacity, io::retry_on_intr};
 
-use crate::error::{AtPath, Error, Result};
+use crate::error::{AtPath, Error, Result, quoted};
 
 pub const SIGNATURE: &[u8; 8] = b"\x8bPOD\r\n\x1a\n";
 /// The footer's length, a marker and the signature.
 const TRAILER_BYTES: u64 = 32;
+/// A table's footer takes 24 bytes a batch, so this is enough for terabytes of signal.
+const MAX_METADATA_BYTES: u64 = 1 << 26;
+/// A marker and the word FOOTER, between the last table's padding and the footer.
+const BEFORE_FOOTER_BYTES: u64 = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Content {
@@ -47,9 +52,9 @@ impl Container {
         let length = file.metadata().at(path)?.len();
         let (path, traffic) = (path.to_owned(), Traffic::default());
         let mut this = Self { path, traffic, file, length, position: None, contents: Vec::new() };
-        if length < 8 || this.read(0..8)? != SIGNATURE {
-            let remedy = "give POD5 files (convert FAST5 with: pod5 convert fast5)";
-            return Err(Error::at(&this.path, format!("not a POD5 file; {remedy}")));
+        let start = this.read(0..length.min(TRAILER_BYTES))?;
+        if !start.starts_with(SIGNATURE) {
+            return Err(Error::at(&this.path, format!("not a POD5 file{}", what_else(&start))));
         }
         this.contents = this.read_footer()?;
         Ok(this)
@@ -68,9 +73,28 @@ impl Container {
         let position = self.position.replace(range.end).unwrap_or(range.start);
         self.traffic.reads += 1;
         self.traffic.bytes += bytes.len() as u64;
-        self.traffic.forward_seeks += u64::from(range.start > position);
-        self.traffic.backward_seeks += u64::from(range.start < position);
+        match range.start.cmp(&position) {
+            Ordering::Greater => self.traffic.forward_seeks += 1,
+            Ordering::Less => self.traffic.backward_seeks += 1,
+            Ordering::Equal => {}
+        }
         Ok(bytes)
+    }
+
+    /// Reads a footer or a batch's head. A damaged length is refused before it takes memory.
+    pub fn read_metadata(&mut self, range: Range<u64>) -> Result<Vec<u8>> {
+        match range.end.saturating_sub(range.start) {
+            ..=MAX_METADATA_BYTES => self.read(range),
+            length => {
+                Err(self.damaged(format!("a footer or a batch's head claims {length} bytes")))
+            }
+        }
+    }
+
+    /// Asks the system not to read ahead. It is only advice, which a file system may refuse.
+    pub fn expect_scattered_reads(&self) {
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::Random);
     }
 
     /// Carries on the count of earlier files, and forgets the reading of this one's footers.
@@ -89,8 +113,37 @@ impl Container {
             return Err(self.damaged("the POD5 has no closing signature"));
         }
         let length = le::<8>(&trailer, 0).map_or(0, u64::from_le_bytes);
-        let footer = self.read(end.wrapping_sub(length)..end)?;
-        parse_footer(&footer).ok_or_else(|| self.damaged("its footer is malformed"))
+        let footer = self.read_metadata(end.wrapping_sub(length)..end)?;
+        let contents =
+            parse_footer(&footer).ok_or_else(|| self.damaged("its footer is malformed"))?;
+        if self.is_joined(&contents, end - length)? {
+            let cause = "it is several POD5 files joined, as by cat";
+            return Err(Error::at(
+                &self.path,
+                format!("{cause}; give the parts, or use pod5 merge"),
+            ));
+        }
+        Ok(contents)
+    }
+
+    /// A footer's offsets count from the start of its file. Where files are joined, the last footer
+    /// therefore lies later than they say, by the offset at which the last file starts.
+    fn is_joined(&mut self, contents: &[(i16, Range<u64>)], footer_start: u64) -> Result<bool> {
+        let tables_end = contents.iter().map(|(_, range)| range.end).max().unwrap_or(0);
+        let expected = tables_end.min(footer_start).next_multiple_of(8) + BEFORE_FOOTER_BYTES;
+        let shift = footer_start.saturating_sub(expected);
+        Ok(shift > 0 && self.read(shift..shift + 8)? == SIGNATURE)
+    }
+}
+
+/// Says what a file is by its first bytes, and what to do with it.
+fn what_else(start: &[u8]) -> String {
+    if start.starts_with(b"\x89HDF") {
+        " but HDF5; convert FAST5 with: pod5 convert fast5".into()
+    } else if start.starts_with(b"BLOW5") || start.starts_with(b"#slow5") {
+        " but BLOW5 or SLOW5; convert it with: blue-crab s2p".into()
+    } else {
+        format!(", as it starts with {}; give the sequencer's POD5 files", quoted(start))
     }
 }
 

@@ -95,24 +95,26 @@ impl Index {
         for at in 0..reads.len() as u32 {
             let same = |other: &u32| reads[*other as usize].id == reads[at as usize].id;
             let kept = *self.positions.entry(hash(&at), same, hash).or_insert(at).get();
-            self.repeated_ids += u64::from(kept != at);
+            if kept != at {
+                self.repeated_ids += 1;
+            }
         }
     }
 
     fn add_file(&mut self, path: &Path) -> Result<()> {
         let mut file = Container::open(path)?;
         let runs = Table::open(&mut file, Content::Runs)?;
-        let mut own_runs = Vec::new();
+        let mut file_runs = Vec::new();
         for batch in 0..runs.batch_count() {
             let batch = runs.batch(&mut file, batch)?;
-            let added = self.add_runs(&batch, &mut own_runs);
+            let added = self.add_runs(&batch, &mut file_runs);
             added.ok_or_else(|| file.damaged("its run table is malformed"))?;
         }
         let first = self.reads.len();
         let reads = Table::open(&mut file, Content::Reads)?;
         for batch in 0..reads.batch_count() {
             let batch = reads.batch(&mut file, batch)?;
-            let added = self.add_reads(&batch, first, &own_runs);
+            let added = self.add_reads(&batch, first, &file_runs);
             added.ok_or_else(|| file.damaged("its read table is malformed"))?;
         }
         let rows = &self.signal_rows;
@@ -144,7 +146,12 @@ impl Index {
         Some(())
     }
 
-    fn add_reads(&mut self, batch: &RecordBatch, first_of_file: usize, own: &[u32]) -> Option<()> {
+    fn add_reads(
+        &mut self,
+        batch: &RecordBatch,
+        first_of_file: usize,
+        file_runs: &[u32],
+    ) -> Option<()> {
         let ids = column::<FixedSizeBinaryArray>(batch, "read_id")?;
         let signal = column::<ListArray>(batch, "signal")?;
         let rows = signal.values().as_primitive_opt::<UInt64Type>()?.values();
@@ -153,7 +160,8 @@ impl Index {
         let scales = column::<Float32Array>(batch, "calibration_scale")?;
         let runs = column::<DictionaryArray<Int16Type>>(batch, "run_info")?;
         let run_names = runs.values().as_string_opt::<i32>()?;
-        let number = |id: &str| own.iter().find(|&&at| self.runs[at as usize].acquisition_id == id);
+        let number =
+            |id: &str| file_runs.iter().find(|&&at| self.runs[at as usize].acquisition_id == id);
         let run_numbers: Vec<_> = run_names.iter().map(|id| number(id?).copied()).collect();
         for (row, ends) in signal.value_offsets().windows(2).enumerate() {
             let rows_start = self.signal_rows.len().try_into().ok()?;

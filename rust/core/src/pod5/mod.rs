@@ -3,6 +3,7 @@
 pub mod container;
 pub mod index;
 mod rewrite;
+mod single_rows;
 pub mod sweep;
 pub mod table;
 pub mod vbz;

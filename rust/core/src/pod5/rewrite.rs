@@ -7,12 +7,12 @@ use std::{
 };
 
 use arrow_array::{
-    ArrayRef, DictionaryArray, Float32Array, Int16Array, ListArray, RecordBatch, StringArray,
-    UInt16Array, UInt32Array, UInt64Array, cast::AsArray, types::Int16Type,
+    Array, ArrayRef, DictionaryArray, Float32Array, Int16Array, ListArray, RecordBatch,
+    StringArray, UInt16Array, UInt32Array, UInt64Array, cast::AsArray, types::Int16Type,
 };
 use arrow_buffer::OffsetBuffer;
-use arrow_schema::{ArrowError, DataType, Field, SchemaRef};
-use arrow_select::take::take_record_batch;
+use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
+use arrow_select::{concat::concat, take::take_record_batch};
 
 use super::{
     container::{Container, Content},
@@ -21,6 +21,11 @@ use super::{
     writer::{Built, TableWriter},
 };
 use crate::error::{Error, Result};
+
+/// The `pod5` package counts reads as if every batch but the last were as long as the first.
+const READS_PER_BATCH: usize = 1000;
+
+type Columns = std::result::Result<Vec<ArrayRef>, ArrowError>;
 
 /// The schemas to write: those of the newest input, which hold every older column.
 pub struct Layout {
@@ -77,11 +82,13 @@ pub struct ReadRewriter<'a> {
     next_signal_row: u64,
     /// An Arrow file has one dictionary a column, which may only grow.
     dictionaries: HashMap<String, Vec<String>>,
+    /// The columns of the reads that are yet to be written, with keys in place of dictionaries.
+    waiting: Vec<ArrayRef>,
 }
 
 impl<'a> ReadRewriter<'a> {
     pub fn new(index: &'a Index) -> Self {
-        Self { index, next_signal_row: 0, dictionaries: HashMap::new() }
+        Self { index, next_signal_row: 0, dictionaries: HashMap::new(), waiting: Vec::new() }
     }
 
     /// Copies the reads at `positions`, which are all of one file.
@@ -104,21 +111,58 @@ impl<'a> ReadRewriter<'a> {
             let (here, later) = rest.split_at(rest.partition_point(|read| read.0 < end));
             if !here.is_empty() {
                 let batch = table.body(&mut file, &head)?;
-                out.write(self.rewrite(&batch, start, here, out.schema.clone()))?;
+                let columns = self.rewrite(&batch, start, here, &out.schema);
+                self.waiting =
+                    columns.and_then(|new| self.after_waiting(new)).map_err(|e| out.error(e))?;
+                self.write_batches(READS_PER_BATCH, out)?;
             }
             (rest, start) = (later, end);
         }
         Ok(())
     }
 
-    fn rewrite(&mut self, old: &RecordBatch, start: u32, kept: &[Kept], to: SchemaRef) -> Built {
+    pub fn finish(mut self, out: &mut TableWriter) -> Result<()> {
+        self.write_batches(1, out)
+    }
+
+    fn after_waiting(&self, new: Vec<ArrayRef>) -> Columns {
+        if self.waiting.is_empty() {
+            return Ok(new);
+        }
+        self.waiting.iter().zip(&new).map(|(old, new)| concat(&[old, new])).collect()
+    }
+
+    /// Writes batches for as long as at least `fewest` reads are waiting.
+    fn write_batches(&mut self, fewest: usize, out: &mut TableWriter) -> Result<()> {
+        while let Some(waiting) = self.waiting.first().map(Array::len).filter(|&n| n >= fewest) {
+            let rows = waiting.min(READS_PER_BATCH);
+            out.write(self.first_rows(rows, out.schema.clone()))?;
+            self.waiting.iter_mut().for_each(|column| *column = column.slice(rows, waiting - rows));
+        }
+        Ok(())
+    }
+
+    fn first_rows(&self, rows: usize, schema: SchemaRef) -> Built {
+        let columns = schema.fields().iter().zip(&self.waiting).map(|(field, column)| {
+            let column = column.slice(0, rows);
+            let Some(values) = self.dictionaries.get(field.name()) else { return Ok(column) };
+            let values = Arc::new(StringArray::from_iter_values(values));
+            Ok(Arc::new(DictionaryArray::try_new(
+                column.as_primitive::<Int16Type>().clone(),
+                values,
+            )?) as _)
+        });
+        RecordBatch::try_new(schema.clone(), columns.collect::<Columns>()?)
+    }
+
+    fn rewrite(&mut self, old: &RecordBatch, start: u32, kept: &[Kept], to: &Schema) -> Columns {
         let rows = UInt32Array::from_iter_values(kept.iter().map(|read| read.0 - start));
         let old = take_record_batch(old, &rows)?;
         let columns = to.fields().iter().map(|field| {
             let unknown = || ArrowError::SchemaError(format!("column {}", field.name()));
             self.new_column(&old, kept, field).ok_or_else(unknown)
         });
-        RecordBatch::try_new(to.clone(), columns.collect::<std::result::Result<_, _>>()?)
+        columns.collect()
     }
 
     fn new_column(&mut self, old: &RecordBatch, kept: &[Kept], field: &Field) -> Option<ArrayRef> {
@@ -130,7 +174,7 @@ impl<'a> ReadRewriter<'a> {
                 let offsets = OffsetBuffer::from_lengths(lengths);
                 Arc::new(ListArray::try_new(item.clone(), offsets, Arc::new(rows), None).ok()?)
             }
-            (_, DataType::Dictionary(..), Some(column)) => self.encode_again(name, column)?,
+            (_, DataType::Dictionary(..), Some(column)) => self.new_keys(name, column)?,
             (_, wanted, Some(column)) if column.data_type() == wanted => column.clone(),
             ("channel" | "channel_32bit", DataType::UInt32, _) => Arc::new(channels(old)?),
             ("channel", DataType::UInt16, _) => {
@@ -145,7 +189,7 @@ impl<'a> ReadRewriter<'a> {
         })
     }
 
-    fn encode_again(&mut self, name: &str, column: &ArrayRef) -> Option<ArrayRef> {
+    fn new_keys(&mut self, name: &str, column: &ArrayRef) -> Option<ArrayRef> {
         let old = column.as_dictionary_opt::<Int16Type>()?;
         let values = self.dictionaries.entry(name.to_owned()).or_default();
         let mut new_keys = Vec::new();
@@ -158,8 +202,7 @@ impl<'a> ReadRewriter<'a> {
             new_keys.push(i16::try_from(key).ok()?);
         }
         let keys: Int16Array = old.keys_iter().map(|key| Some(new_keys[key?])).collect();
-        let values = Arc::new(StringArray::from_iter_values(values.iter()));
-        Some(Arc::new(DictionaryArray::try_new(keys, values).ok()?))
+        Some(Arc::new(keys))
     }
 }
 

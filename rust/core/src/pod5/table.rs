@@ -1,12 +1,6 @@
 //! An Arrow table inside a POD5, read one batch at a time.
 
-use std::{
-    cell::Cell,
-    collections::HashMap,
-    ops::Range,
-    panic::{self, AssertUnwindSafe},
-    sync::{Arc, Once},
-};
+use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::Buffer;
@@ -14,7 +8,7 @@ use arrow_ipc::{Block, Message, reader};
 use arrow_schema::{ArrowError, SchemaRef};
 
 use super::container::{Container, Content};
-use crate::error::Result;
+use crate::error::{Result, unless_panicking};
 
 /// The footer's length and Arrow's closing magic.
 const TRAILER_BYTES: u64 = 10;
@@ -35,13 +29,25 @@ pub struct BatchHead {
     message: Vec<u8>,
 }
 
+impl BatchHead {
+    /// Where in the file some bytes of one of the batch's buffers lie. None if it is too short.
+    pub fn place_in_buffer(&self, buffer: usize, within: Range<u64>) -> Option<Range<u64>> {
+        let batch = parse_message(&self.message).ok()?.header_as_record_batch()?;
+        let buffer = batch.buffers()?.iter().nth(buffer)?;
+        let start = self.body.start.checked_add(buffer.offset().try_into().ok()?)?;
+        let end = start.checked_add(within.end)?;
+        let fits = within.start <= within.end && within.end <= buffer.length().try_into().ok()?;
+        (fits && end <= self.body.end).then(|| start + within.start..end)
+    }
+}
+
 impl Table {
     pub fn open(file: &mut Container, content: Content) -> Result<Self> {
         let range = file.find(content).ok_or_else(|| file.damaged("a table is missing"))?;
         let end = range.end.saturating_sub(TRAILER_BYTES);
         let trailer = file.read(end..end + TRAILER_BYTES)?;
         let length = decode(file, || reader::read_footer_length(trailer.try_into().unwrap()))?;
-        let footer = file.read(end.wrapping_sub(length as u64)..end)?;
+        let footer = file.read_metadata(end.wrapping_sub(length as u64)..end)?;
         let (schema, blocks, dictionary_blocks) = decode(file, || parse_footer(&footer))?;
         let mut table = Self { schema, start: range.start, blocks, dictionaries: HashMap::new() };
         for block in dictionary_blocks {
@@ -81,7 +87,11 @@ impl Table {
     fn read_message(&self, file: &mut Container, block: &Block) -> Result<(Vec<u8>, Range<u64>)> {
         let start = self.start.saturating_add(block.offset() as u64);
         let body = start.saturating_add(block.metaDataLength() as u64);
-        Ok((file.read(start..body)?, body..body.saturating_add(block.bodyLength() as u64)))
+        let message = file.read_metadata(start..body)?;
+        // The length is stated twice, so that one damaged copy cannot have much of the file read.
+        let stated = decode(file, || Ok(parse_message(&message)?.bodyLength()))?;
+        let length = (stated as u64).min(block.bodyLength() as u64);
+        Ok((message, body..body.saturating_add(length)))
     }
 
     fn read_dictionary(&mut self, file: &mut Container, block: &Block) -> Result<()> {
@@ -117,21 +127,8 @@ fn parse_message(bytes: &[u8]) -> Decoded<Message<'_>> {
     arrow_ipc::root_as_message(bytes.get(prefix..).ok_or_else(malformed)?).map_err(|_| malformed())
 }
 
-thread_local!(static DECODING: Cell<bool> = const { Cell::new(false) });
-
 /// Runs Arrow's decoder, which panics on some damaged input, and reports either kind of failure.
 fn decode<T>(file: &Container, work: impl FnOnce() -> Decoded<T>) -> Result<T> {
-    static QUIET_HOOK: Once = Once::new();
-    QUIET_HOOK.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            if !DECODING.get() {
-                report(info);
-            }
-        }));
-    });
-    DECODING.set(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
-    DECODING.set(false);
-    outcome.unwrap_or_else(|_| Err(malformed())).map_err(|error| file.damaged(error))
+    let outcome = unless_panicking(work);
+    outcome.unwrap_or_else(|| Err(malformed())).map_err(|error| file.damaged(error))
 }

@@ -23,7 +23,7 @@ use super::{
     container::{Content, SIGNATURE, Traffic, write_footer},
     index::Index,
     rewrite::{Layout, ReadRewriter, RunRewriter},
-    sweep::{SignalRow, Sweep},
+    sweep::{Fetch, SignalRow, Sweep},
     vbz,
 };
 use crate::error::{AtPath, Error, Poll, Result};
@@ -36,12 +36,14 @@ const ROWS_PER_BATCH: usize = 100;
 pub fn write_reads(
     index: &Arc<Index>,
     positions: &[u32],
+    fetch: Fetch,
     path: &Path,
     poll: Poll,
 ) -> Result<Traffic> {
     let layout = Layout::newest(index)?;
     let mut out = Output::create(path, identifier(index, positions), &layout.version)?;
     let mut sweep = Sweep::new(index.clone());
+    sweep.fetch = fetch;
     let reads = positions.iter().map(|&position| (position, index.reads[position as usize].id));
     out.table(Content::Signal, &signal_schema(), |t| write_signal(&mut sweep, reads, t, poll))?;
     out.table(Content::Runs, &layout.runs, |table| {
@@ -52,7 +54,8 @@ pub fn write_reads(
         let mut rewriter = ReadRewriter::new(index);
         let file_of = |position: &u32| index.reads[*position as usize].file;
         let mut by_file = positions.chunk_by(|a, b| file_of(a) == file_of(b));
-        by_file.try_for_each(|positions| rewriter.copy(positions, table))
+        by_file.try_for_each(|positions| rewriter.copy(positions, table))?;
+        rewriter.finish(table)
     })?;
     out.finish().map(|()| sweep.traffic())
 }
@@ -139,7 +142,11 @@ pub struct TableWriter<'a> {
 
 impl TableWriter<'_> {
     pub fn write(&mut self, batch: Built) -> Result<()> {
-        batch.and_then(|batch| self.writer.write(&batch)).map_err(|e| write_error(self.path, e))
+        batch.and_then(|batch| self.writer.write(&batch)).map_err(|e| self.error(e))
+    }
+
+    pub fn error(&self, error: ArrowError) -> Error {
+        write_error(self.path, error)
     }
 }
 

@@ -99,6 +99,17 @@ impl Fasta {
         Ok(bases)
     }
 
+    /// A whole reference in capitals, with its ambiguity letters, as a CRAM's checksums need it.
+    pub fn letters(&self, reference: usize) -> Result<Vec<u8>> {
+        let blocks = self.blocks(reference)?;
+        let (start, end) = (blocks[0].offset, blocks[blocks.len() - 1].offset);
+        let mut text = vec![0; (end - start) as usize];
+        self.store.0.read_exact_at(&mut text, start).at(&self.store.1)?;
+        text.retain(|&letter| is_base(letter));
+        text.make_ascii_uppercase();
+        Ok(text)
+    }
+
     /// Reads and checks the rest of the file, after the last fetch.
     pub fn finish(&self) -> Result<Ambiguities> {
         let mut scan = self.scan.lock().expect("scanning does not panic");

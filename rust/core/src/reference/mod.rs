@@ -12,10 +12,13 @@ use crate::{
     bam::{header::Header, record::Record},
     bases::{LETTERS, UNKNOWN},
     error::{Error, Result},
+    fate::Fate,
 };
 
 /// Sorted runs of ambiguous bases, as start and end, by reference name.
 pub type Ambiguities = BTreeMap<String, Vec<(u64, u64)>>;
+
+type Rebuilt = std::result::Result<Vec<u8>, Fate>;
 
 pub enum Reference {
     /// Also checks the MD tag of every record that has one.
@@ -49,20 +52,21 @@ pub struct Aligned<'a> {
 }
 
 impl Reference {
-    /// Base codes of the exons. None if the MD tag is needed and does not fit the CIGAR.
-    pub fn bases(&self, read: &Aligned, header: &Header) -> Result<Option<Vec<u8>>> {
+    /// Base codes of the exons, or the fate of a record whose MD tag is needed and is of no use.
+    pub fn bases(&self, read: &Aligned, header: &Header) -> Result<Rebuilt> {
         let name = &header.references[read.reference].0;
-        let tag = read.record.text(b"MD");
-        let rebuilt = tag.and_then(|tag| md::rebuild(tag, read.cigar, read.sequence));
+        let rebuilt = from_md(read);
         match self {
             Self::Fasta(fasta) => {
                 let bases = fasta.fetch(read.reference, read.exons)?;
-                if let Some(cause) = rebuilt.and_then(|md| disagreement(&bases, &md, read, name)) {
+                if let Some(cause) =
+                    rebuilt.ok().and_then(|md| disagreement(&bases, &md, read, name))
+                {
                     return Err(fasta.wrong_file(&cause));
                 }
-                Ok(Some(bases))
+                Ok(Ok(bases))
             }
-            Self::Md { bam, .. } if tag.is_none() => {
+            Self::Md { bam, .. } if read.record.text(b"MD").is_none() => {
                 let read = read.record.name().escape_ascii();
                 let remedy = "give the reference FASTA, or add MD tags with samtools calmd";
                 Err(Error::at(bam, format!("read {read} has no MD tag; {remedy}")))
@@ -73,6 +77,14 @@ impl Reference {
             }
         }
     }
+}
+
+/// A read that was aligned twice may carry its old MD tag too, which seldom fits the new CIGAR.
+fn from_md(read: &Aligned) -> Rebuilt {
+    let rebuild = |tag| md::rebuild(tag, read.cigar, read.sequence);
+    let mut fitting = read.record.texts(b"MD").filter_map(rebuild);
+    let bases = fitting.next().ok_or(Fate::BadAlignment)?;
+    if fitting.all(|other| other == bases) { Ok(bases) } else { Err(Fate::ConflictingTags) }
 }
 
 fn disagreement(fasta: &[u8], md: &[u8], read: &Aligned, name: &str) -> Option<String> {

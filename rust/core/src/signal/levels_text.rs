@@ -1,14 +1,26 @@
 //! Reads a published level table: a k-mer and its level lead each line; other lines are skipped.
 
-use crate::bases::{UNKNOWN, code};
+use crate::{
+    bases::{UNKNOWN, code},
+    error::quoted,
+};
 
 pub const MAX_K: usize = 10;
+const QUOTES: [char; 2] = ['"', '\''];
 
 /// One level for each k-mer, in alphabetical order; or what is wrong with the table.
 pub fn parse(text: &str) -> Result<Vec<f64>, String> {
     let (mut levels, mut k) = (Vec::new(), 0);
+    let mut first = None;
     for (line, number) in text.lines().zip(1..) {
-        let Some((kmer, level)) = entry(line) else { continue };
+        let Some(Entry { kmer, level, layout }) = entry(line) else { continue };
+        let (first_layout, first_number, first_line) = *first.get_or_insert((layout, number, line));
+        if layout != first_layout {
+            let [one, other] = [first_line, line].map(|line| quoted(line.as_bytes()));
+            return Err(format!(
+                "a cell is empty in line {first_number}, {one}, or in line {number}, {other}"
+            ));
+        }
         if k == 0 && kmer.len() <= MAX_K {
             k = kmer.len();
             levels = vec![f64::NAN; 1 << (2 * k)];
@@ -35,19 +47,57 @@ pub fn parse(text: &str) -> Result<Vec<f64>, String> {
     Ok(levels)
 }
 
-fn entry(line: &str) -> Option<(&str, f64)> {
-    let is_padding = |c: char| c.is_whitespace() || c == '"' || c == '\'';
-    let line = line.trim_start_matches(is_padding);
+/// A line that starts with a k-mer and goes on to a number.
+struct Entry<'a> {
+    kmer: &'a str,
+    level: f64,
+    /// Tells lines whose first number stands in the same column: the empty cells before it or,
+    /// where only spaces part the cells and an empty one leaves no trace, the numbers after it.
+    layout: usize,
+}
+
+fn entry(line: &str) -> Option<Entry<'_>> {
+    let is_padding = |c: char| (c.is_whitespace() && c != '\t') || QUOTES.contains(&c);
+    let line = line.trim_start_matches(|c| is_padding(c) || c == '\t');
     let (kmer, rest) = line.split_at(line.bytes().position(|letter| code(letter) == UNKNOWN)?);
     let after_kmer = rest.trim_start_matches(is_padding);
-    let cells = after_kmer.strip_prefix([',', ';', '|']).unwrap_or(after_kmer);
-    // A comma is a decimal mark, unless it is the separator and the cell has no quotes.
-    let splits_at_commas = after_kmer.starts_with(',') && !cells.trim_start().starts_with('"');
-    let ends_cell = |c| is_padding(c) || c == ';' || c == '|' || (c == ',' && splits_at_commas);
-    let cell = cells.trim_start_matches(is_padding).split(ends_cell).next()?;
+    let (level, layout) = match after_kmer.chars().next()? {
+        separator @ ('\t' | ',' | ';' | '|') => first_number(&after_kmer[1..], separator)?,
+        _ if after_kmer.len() < rest.len() => {
+            let mut cells = rest
+                .split(is_padding)
+                .flat_map(|cell| cell.split('\t'))
+                .filter(|cell| !cell.is_empty());
+            (number(cells.next()?)?, cells.filter_map(number).count())
+        }
+        _ => return None,
+    };
+    (!kmer.is_empty()).then_some(Entry { kmer, level, layout })
+}
+
+/// The number in the first cell that is not empty, and the count of those before it.
+fn first_number(mut cells: &str, separator: char) -> Option<(f64, usize)> {
+    for empty in 0.. {
+        let start = cells.trim_start_matches(' ');
+        // Only a quoted cell can hold the separator, as a decimal comma.
+        let quoted = start.strip_prefix(QUOTES).and_then(|inside| inside.find(QUOTES));
+        let end = quoted.map_or(0, |length| length + 2);
+        let end = start[end..].find(separator).map_or(start.len(), |length| end + length);
+        if let Some(word) = start[..end]
+            .trim_matches(|c: char| c.is_whitespace() || QUOTES.contains(&c))
+            .split_whitespace()
+            .next()
+        {
+            return Some((number(word)?, empty));
+        }
+        cells = start.get(end + 1..)?;
+    }
+    None
+}
+
+fn number(cell: &str) -> Option<f64> {
     let as_typed = |_| cell.replace(',', ".").replace('\u{2212}', "-").parse();
-    let level: f64 = cell.parse().or_else(as_typed).ok()?;
-    (!kmer.is_empty() && cells.len() < rest.len() && level.abs() < 1e30).then_some((kmer, level))
+    cell.parse().or_else(as_typed).ok().filter(|level: &f64| level.abs() < 1e30)
 }
 
 #[cfg(test)]
@@ -66,5 +116,20 @@ mod tests {
         assert!(problem("A 1\nC 2\nG nan\nT 4").contains("gives G a number"));
         assert!(problem("A 1\nC 2\nA 3").starts_with("line 3: A"));
         assert!(problem("A 1\nCC 2").starts_with("line 2"));
+    }
+
+    #[test]
+    fn an_empty_level_never_takes_the_next_column() {
+        for separator in ["\t", ",", ";", "|", " "] {
+            for empty in ["", " ", "\"\"", "NA"] {
+                for row in 0..4 {
+                    let level = |at: usize| if at == row { empty.into() } else { at.to_string() };
+                    let line = |at: usize| [&"ACGT"[at..=at], &level(at), "9\n"].join(separator);
+                    let text: String = (0..4).map(line).collect();
+                    assert!(parse(&text).is_err(), "{text}");
+                }
+            }
+        }
+        assert_eq!(parse("A\t\t1\nC\t\t2\nG\t\t3\nT\t\t4\t"), Ok(vec![1.0, 2.0, 3.0, 4.0]));
     }
 }

@@ -1,12 +1,16 @@
 //! Finds the shift and scale that make reads comparable.
 
-use super::order;
+use super::{levels::or_zero, order};
 
 /// Makes the median absolute deviation estimate a normal distribution's SD.
 const MAD_TO_SD: f64 = 1.4826;
 /// Bases left out of the level fit at each end of a read that can spare them.
 const FIT_MARGIN: usize = 10;
 const MIN_FIT_BASES: usize = 5;
+/// Dorado fits only this many bases, from the 5' end.
+const DORADO_FIT_BASES: usize = 1000;
+/// The length of the k-mers in the level table that Dorado is given.
+const DORADO_KMER: usize = 9;
 
 /// Normalised signal is `(raw - shift) * gain`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,8 +56,31 @@ pub fn fit_levels(signal: &[i16], bounds: &[usize], expected: &[f32]) -> Option<
     let margin = if expected.len() >= 4 * FIT_MARGIN { FIT_MARGIN } else { 0 };
     let usable = (margin..expected.len() - margin)
         .filter(|&i| bounds[i] < bounds[i + 1] && !expected[i].is_nan());
-    let pair = |i: usize| (f32::from(signal[(bounds[i] + bounds[i + 1]) / 2]), expected[i]);
-    let (samples, levels): (Vec<f32>, Vec<f32>) = usable.map(pair).unzip();
+    fit_quantiles(usable.map(|i| (middle_sample(signal, bounds, i), expected[i])))
+}
+
+/// Fits as Dorado's rough rescale does. `centre` is that of the level table.
+pub fn fit_like_dorado(
+    signal: &[i16],
+    bounds: &[usize],
+    expected: &[f32],
+    centre: usize,
+) -> Option<Scaling> {
+    // Dorado leaves out the read's last k-mer, and takes a missing level for 0.
+    let with_level = centre..(expected.len() + centre).saturating_sub(DORADO_KMER);
+    let level = |i: usize| if with_level.contains(&i) { or_zero(expected[i]) } else { 0.0 };
+    let margin = if expected.len() > 2 * FIT_MARGIN { FIT_MARGIN } else { 0 };
+    let bases = margin..expected.len().min(DORADO_FIT_BASES) - margin;
+    fit_quantiles(bases.map(|i| (middle_sample(signal, bounds, i), level(i))))
+}
+
+fn middle_sample(signal: &[i16], bounds: &[usize], base: usize) -> f32 {
+    signal[(bounds[base] + bounds[base + 1]) / 2].into()
+}
+
+/// Takes pairs of a raw sample and its expected level.
+fn fit_quantiles(pairs: impl Iterator<Item = (f32, f32)>) -> Option<Scaling> {
+    let (samples, levels): (Vec<f32>, Vec<f32>) = pairs.unzip();
     if samples.len() < MIN_FIT_BASES {
         return None;
     }

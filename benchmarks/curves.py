@@ -1,0 +1,77 @@
+"""Prints the learning curves of docs/models.md: each arm's test AUROC, by the chunks it trains on.
+
+The tasks are simulated charging, and every A of the reads in DATA/curlcake_m6a.
+
+    python benchmarks/curves.py DATA --work /scratch/curves
+"""
+
+import argparse
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from accuracy import CASES, lamprey, merged, simulated_config, write_config
+
+from lamprey.arms.graph import arm_classifier
+from lamprey.arms.trained import TrainedArm
+from lamprey.common.arrays import blocks, softmax
+from lamprey.corpus.comparison import ComparisonRows
+from lamprey.corpus.split import TEST
+from lamprey.corpus.store import TensorCorpus
+from lamprey.pipeline.jobs import Call
+from lamprey.settings.simulation import Simulation
+from lamprey.settings.training import NetworkSettings
+from lamprey.stats.scoring import auroc
+
+ARMS = ("trees", "kernel", "feature_net", "cnn", "conv_lstm", "tcn")
+SIZES = {"simulated": (1_000, 10_000, 100_000), "every-a": (1_000, 10_000, 50_000)}
+# A weak effect, so that no arm is near an AUROC of 1.
+SIMULATION = Simulation(reads=60_000, effect=0.5)
+# A network gets as many epochs as show it this many chunks, and at most its default.
+CHUNKS_SHOWN = 400_000
+SPLIT = {"cross_validate": "never", "val_fraction": 0.04, "test_fraction": 0.08}
+
+
+def corpus_of(task: str, data: Path, work: Path) -> TensorCorpus:
+    if task == "simulated":
+        return TensorCorpus.open(merged(simulated_config(work, SIMULATION, split=SPLIT)))
+    case = replace(CASES["curlcake"], motif="A", offset=0)
+    return TensorCorpus.open(merged(write_config(case, data, work / task)))
+
+
+def point(corpus: TensorCorpus, model: str, size: int, folder: Path) -> str:
+    """Trains one arm on one core, and returns its row of the table."""
+    epochs = min(CHUNKS_SHOWN // size, NetworkSettings().epochs)
+    call = Call(model=model, max_chunks_per_class=size // 2, epochs=epochs, threads=1)
+    start = time.process_time()
+    lamprey("train", call, corpus.path, "--out", folder)
+    seconds, arm = time.process_time() - start, TrainedArm.open(folder, corpus)
+    comparison = ComparisonRows.of(corpus, arm.config.classes)
+    rows, classifier = comparison.rows(TEST), arm_classifier(arm, 1)
+    logits = [classifier.outputs(corpus.chunks.take(block)) for block in blocks(rows, 4096)]
+    score = auroc(softmax(np.concatenate(logits)), comparison.targets[rows])
+    return f"| {sum(arm.config.training_chunks):,} | `{model}` | {score:.4f} | {seconds:.0f} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--work", type=Path, required=True, help="keeps the corpora, about 3 GB")
+    parser.add_argument("--tasks", nargs="+", choices=SIZES, default=list(SIZES))
+    parser.add_argument("--arms", nargs="*", choices=ARMS, default=ARMS)
+    parser.add_argument("--sizes", nargs="+", type=int, help="in place of each task's own")
+    options = parser.parse_args()
+    work = options.work.resolve()
+    for task in options.tasks:
+        corpus = corpus_of(task, options.data.resolve(), work)
+        print(f"\n{task}\n\n| Chunks | Arm | Test AUROC | CPU seconds |\n|---|---|---|---|")
+        for size in options.sizes or SIZES[task]:
+            for model in options.arms:
+                print(point(corpus, model, size, work / task / f"{model}.{size}"), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Turns trained arms into one model file. Nothing here imports torch."""

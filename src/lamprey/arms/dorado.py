@@ -1,0 +1,166 @@
+"""Turns a trained `dorado` arm and its calibration into the model folder that Dorado loads."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from lamprey.arms.records import WEIGHTS_FILE, ArmConfig, Calibration
+from lamprey.arms.tensor_files import write_tensor
+from lamprey.arms.trained import Chosen, TrainedArm
+from lamprey.common.arrays import Array
+from lamprey.common.outputs import whole_folder
+from lamprey.common.progress import log
+from lamprey.errors import LampreyError
+from lamprey.settings.calls import ModCodes
+from lamprey.settings.chunks import CONTEXT, LevelTable
+from lamprey.settings.dorado import (
+    MODEL,
+    NORM_EPSILON,
+    DoradoWindow,
+    output_order,
+    refuse_mask,
+    site_base,
+)
+from lamprey.version import VERSION
+from lamprey.views.encode import KMER
+
+CONVOLUTIONS = ("sig_conv1", "sig_conv2", "sig_conv3", "seq_conv1", "seq_conv2", "merge_conv1")
+LEVELS = "refine_kmer_levels"
+
+Tensors = dict[str, Array]
+Tables = dict[str, dict[str, object]]
+
+
+@dataclass(frozen=True, eq=False)
+class DoradoFolder:
+    tables: Tables
+    tensors: Tensors
+
+    @classmethod
+    def of(cls, chosen: Chosen, calibration: Calibration, mod_codes: ModCodes) -> Self:
+        """Refuses a model that Dorado cannot run."""
+        arm, weight = _sole_arm(chosen)
+        config, levels = arm.config, arm.config.spec.levels
+        assert levels is not None
+        refuse_mask(config.view.mask)
+        classes = list(config.classes)
+        order = output_order(classes, mod_codes, site_base(config.motifs))
+        trained, rows = _weights(arm), [classes.index(name) for name in order]
+        scale = weight / calibration.temperature
+        tensors = _convolutions(trained) | _lstms(trained)
+        tensors["fc.weight"] = (scale * trained["output.weight"])[rows]
+        tensors["fc.bias"] = (scale * trained["output.bias"] + calibration.bias)[rows]
+        tensors[LEVELS] = _levels_of_whole_kmers(levels)
+        codes = {name: mod_codes[name] for name in order[1:]}
+        return cls(_tables(config, codes, levels.centre), tensors)
+
+    def save(self, path: Path) -> None:
+        with whole_folder(path, f"{LEVELS}.tensor") as folder:
+            (folder / "config.toml").write_text(_toml(self.tables), encoding="utf-8")
+            for name, array in self.tensors.items():
+                write_tensor(folder / f"{name}.tensor", array)
+        if "," in str(path.absolute()):
+            log.warning("Dorado splits a path at commas, so copy %s to a path without any", path)
+
+
+def _sole_arm(chosen: Chosen) -> tuple[TrainedArm, float]:
+    models = [arm.config.arm.model for arm, _ in chosen.members]
+    if models != [MODEL]:
+        raise LampreyError(
+            f"Dorado cannot run {' with '.join(models)}; select one arm alone, trained with "
+            f"--model {MODEL}"
+        )
+    if not chosen.arms[0].config.spec.like_dorado:
+        raise LampreyError(
+            "Dorado would cut other chunks than this arm trained on; prepare with --like-dorado"
+        )
+    return chosen.members[0]
+
+
+def _weights(arm: TrainedArm) -> Tensors:
+    try:
+        return load_file(arm.folder / WEIGHTS_FILE)
+    except SafetensorError as error:
+        raise LampreyError(f"{arm.folder / WEIGHTS_FILE}: damaged ({error}); train again") from None
+
+
+def _convolutions(trained: Tensors) -> Tensors:
+    """Returns each convolution with its batch normalisation folded in."""
+    tensors = {}
+    for name in CONVOLUTIONS:
+        scale, shift, mean, variance = (
+            trained[f"{name}.1.{part}"].astype(float)
+            for part in ("weight", "bias", "running_mean", "running_var")
+        )
+        gain = scale / np.sqrt(variance + NORM_EPSILON)
+        tensors[f"{name}.weight"] = trained[f"{name}.0.weight"] * gain[:, None, None]
+        tensors[f"{name}.bias"] = shift - mean * gain
+    return tensors
+
+
+def _lstms(trained: Tensors) -> Tensors:
+    """Returns both LSTMs. Dorado reads only the second one's first step, which has no memory."""
+    weight, bias = trained["lstm2.gates.weight"], trained["lstm2.gates.bias"]
+    return {name: array for name, array in trained.items() if name.startswith("lstm1.")} | {
+        "lstm2.weight_ih_l0": weight,
+        "lstm2.bias_ih_l0": bias,
+        "lstm2.weight_hh_l0": np.zeros_like(weight),
+        "lstm2.bias_hh_l0": np.zeros_like(bias),
+    }
+
+
+def _levels_of_whole_kmers(table: LevelTable) -> Array:
+    """Gives each of the network's k-mers the level of the table's k-mer that it starts with."""
+    if table.k > KMER:
+        raise LampreyError(
+            f"Dorado takes levels of up to {KMER} bases from this model, and the table has "
+            f"{table.k}; use another table, or levels: auto"
+        )
+    return np.repeat(np.frombuffer(table.decode_values(), "<f4"), 4 ** (KMER - table.k))
+
+
+def _tables(config: ArmConfig, codes: ModCodes, level_centre: int) -> Tables:
+    spec, (motif, offset) = config.spec, config.motifs[0]
+    window = DoradoWindow.within(config.view.window, spec.molecule)
+    return {
+        "general": {"model": "conv_lstm"},
+        "model_params": {
+            "size": config.arm.network.width,
+            "kmer_len": KMER,
+            "num_out": len(config.classes),
+            "stride": window.stride,
+        },
+        "modbases": {
+            "mod_bases": list(codes.values()),
+            **{f"mod_long_names_{at}": "_".join(name.split()) for at, name in enumerate(codes)},
+            "motif": motif,
+            "motif_offset": offset,
+            "chunk_context_0": window.reach,
+            "chunk_context_1": window.reach,
+            "kmer_context_bases_0": CONTEXT,
+            "kmer_context_bases_1": CONTEXT,
+            "reverse_signal": spec.molecule == "rna",
+            "base_start_justify": spec.justify == "start",
+        },
+        "refinement": {"refine_do_rough_rescale": 1, "refine_kmer_center_idx": level_centre},
+        # For people: Dorado does not check that a model suits the reads.
+        "lamprey": {
+            "version": VERSION,
+            "chemistry": str(config.origin.chemistry),
+            "basecallers": config.origin.basecallers,
+        },
+    }
+
+
+def _toml(tables: Tables) -> str:
+    """TOML spells these texts, integers, booleans and lists as JSON does."""
+    lines = []
+    for name, table in tables.items():
+        pairs = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items())
+        lines += [f"[{name}]", *pairs, ""]
+    return "\n".join(lines)

@@ -1,0 +1,75 @@
+"""Puts the contract into the calibrated graph, and verifies the result."""
+
+from pathlib import Path
+
+import numpy as np
+
+from lamprey.arms.familiarity import describe_training
+from lamprey.arms.graph import calibrated_graph, graph_digest, model_bytes
+from lamprey.arms.records import Calibration
+from lamprey.arms.trained import Chosen
+from lamprey.arms.verify import verify_arm, verify_model
+from lamprey.corpus.split import TRAIN, VAL
+from lamprey.errors import LampreyError
+from lamprey.evaluation.metrics import Metrics
+from lamprey.evaluation.verdict import judge
+from lamprey.model.contract import Contract
+from lamprey.model.runtime import ModelFile
+from lamprey.model.seen import Seen
+from lamprey.model.seen_reads import SeenReads
+from lamprey.settings.calls import Tagging
+from lamprey.stats.scoring import Scores
+from lamprey.version import VERSION
+
+
+def export(
+    chosen: Chosen, calibration: Calibration, metrics: Metrics, tagging: Tagging, path: Path
+) -> Contract:
+    """Writes the model file, opens it again, and checks it against the trained arms."""
+    corpus, rows = chosen.comparison.corpus, chosen.comparison.rows(VAL)
+    graph = calibrated_graph(chosen, calibration)
+    for arm, _ in chosen.members:
+        verify_arm(arm, corpus, rows)
+    if graph_digest(graph) != metrics.graph_digest:
+        raise LampreyError("the metrics are of another model than this one; evaluate again")
+    contract = _contract(chosen, calibration, metrics, tagging)
+    path.write_bytes(model_bytes(graph, contract))
+    logits = chosen.fitted_logits() / calibration.temperature + np.array(calibration.bias)
+    verify_model(ModelFile.open(path).classifier, corpus, rows, logits)
+    return contract
+
+
+def _contract(
+    chosen: Chosen, calibration: Calibration, metrics: Metrics, tagging: Tagging
+) -> Contract:
+    config = chosen.arms[0].config
+    for name in (*tagging.mod_codes, tagging.uncharged_class):
+        if name is not None and name not in config.classes:
+            classes = ", ".join(config.classes)
+            raise LampreyError(f"tagging names {name}, which is no class; choose from {classes}")
+    comparison, views = chosen.comparison, [arm.config.view for arm, _ in chosen.members]
+    # Validation rows choose the epoch and the arms, and fit the calibration.
+    seen = np.union1d(comparison.rows(TRAIN), comparison.rows(VAL))
+    return Contract(
+        name=metrics.comparison,
+        made_by=f"lamprey {VERSION}",
+        classes=tuple(config.classes),
+        labels=config.classes,
+        members=[arm.member(weight) for arm, weight in chosen.members],
+        spec=config.spec,
+        motifs=config.motifs,
+        listed_sites=config.listed_sites,
+        origin=config.origin,
+        prior=calibration.prior,
+        thresholds=calibration.thresholds,
+        tagging=tagging,
+        test_metrics=Scores(**{name: getattr(metrics, name) for name in Scores.model_fields}),
+        corpus_digest=config.corpus_digest,
+        error_rates=calibration.error_rates,
+        verdict=judge(metrics, None, config.spec.anchor == "reference"),
+        seen=Seen.of(comparison),
+        target_precision=calibration.target_precision,
+        target_fpr=calibration.target_fpr,
+        familiar=describe_training(comparison, seen, views),
+        seen_reads=SeenReads.of(comparison.table.numbers("parent_key")[seen]),
+    )

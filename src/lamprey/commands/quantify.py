@@ -1,0 +1,90 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+from pydantic import Field
+
+from lamprey.common.outputs import refuse_overwrite, whole_file
+from lamprey.common.progress import warn
+from lamprey.errors import LampreyError
+from lamprey.model.runtime import read_contract
+from lamprey.pipeline.conditions import conditions_of
+from lamprey.pipeline.layout import Layout, filled
+from lamprey.pipeline.names import name_of, require_distinct
+from lamprey.pipeline.sheet import read_sheet
+from lamprey.quantify.difference_table import write_differences
+from lamprey.quantify.stacking import write_fractions
+from lamprey.quantify.study import CalledSample, Study
+from lamprey.settings.base import Settings, Several, UserPath, nearest
+from lamprey.settings.flags import POSITIONAL
+
+EXAMPLE = """lamprey quantify results/predictions/* --samples samples.tsv --model model.onnx \\
+    --out-fractions fractions.tsv --out-differences differences.tsv"""
+
+
+class Options(Settings):
+    predictions: Annotated[Several[UserPath], POSITIONAL] = Field(
+        description="A folder for each called sample, named as it is, with MODEL.summary.tsv."
+    )
+    samples: UserPath = Field(description="The sample sheet, for its order and conditions.")
+    model: Several[UserPath] = Field(min_length=1, description="The models that made the calls.")
+    out_fractions: UserPath | None = Field(None, description="All the summaries in one .tsv.")
+    out_differences: UserPath | None = Field(
+        None, description="Each condition against the sheet's first, as a .tsv."
+    )
+
+
+def run(options: Options) -> None:
+    outputs = [path for path in (options.out_fractions, options.out_differences) if path]
+    if not outputs:
+        raise LampreyError("no output is named; give --out-fractions or --out-differences")
+    if other := next((path for path in outputs if path.suffix not in (".tsv", ".txt")), None):
+        raise LampreyError(f"{other}: only plain text is written; end the name in .tsv")
+    study = _study(options)
+    summaries = [path for sample in study.samples for path in sample.summaries.values()]
+    refuse_overwrite(outputs, [options.samples, *options.model, *summaries])
+    if out := options.out_differences:
+        if len(study.conditions) < 2:
+            raise LampreyError(
+                f"{options.samples}: differences need two conditions; fill in the column condition"
+            )
+        with (
+            whole_file(out) as partial,
+            TemporaryDirectory(None, ".scratch.", out.parent) as scratch,
+        ):
+            warn(write_differences(study, partial, Path(scratch)))
+    if options.out_fractions:
+        with whole_file(options.out_fractions) as partial:
+            write_fractions(study, partial)
+
+
+def _study(options: Options) -> Study:
+    models = tuple(map(read_contract, options.model))
+    require_distinct((model.name for model in models), "model", "--model")
+    sheet = read_sheet(options.samples)
+    names = [sample.name for sample in sheet]
+    folders = {name_of(folder.name): folder for folder in options.predictions}
+    folders |= {folder.name: folder for folder in options.predictions if folder.name in names}
+    for folder in options.predictions:
+        if not any(name in names and found == folder for name, found in folders.items()):
+            raise LampreyError(
+                f"{folder}: {options.samples} has no sample of that name, or it is given twice; "
+                + nearest(folder.name, names)
+            )
+    samples = tuple(
+        CalledSample(
+            sample.name,
+            sample.condition,
+            {model.name: _summary(folders[sample.name], model.name) for model in models},
+        )
+        for sample in sheet
+        if sample.name in folders
+    )
+    return Study(samples, conditions_of(sheet, folders, options.samples), models)
+
+
+def _summary(folder: Path, model: str) -> Path:
+    path = folder / filled(Layout(Path()).summary, model=model).name
+    if not path.is_file():
+        raise LampreyError(f"{path}: not found; write it with predict's --out-summary")
+    return path

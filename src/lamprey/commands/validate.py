@@ -1,0 +1,33 @@
+from lamprey.common.progress import log
+from lamprey.common.words import counted
+from lamprey.evaluation.validation_record import SampleResult, ScoredValidation
+from lamprey.settings.base import Settings
+from lamprey.validation.running import Validating, run_validation
+
+EXAMPLE = """lamprey validate --model model.onnx --samples labelled.tsv --reference ref.fa \\
+    --out metrics.json --out-model recalibrated.onnx"""
+
+
+class Options(Settings):
+    validating: Validating
+
+
+def run(options: Options) -> None:
+    validation = run_validation(options.validating)
+    for result in validation.samples:
+        log.info("%s", _sample_line(result))
+    if isinstance(validation, ScoredValidation):
+        log.info("%s", validation.finding())
+        for cutoff in validation.cl_cutoffs:
+            log.info("%s", cutoff.finding())
+    if options.validating.out_model:
+        log.info("wrote %s, recalibrated on these reads", options.validating.out_model)
+
+
+def _sample_line(result: SampleResult) -> str:
+    parts = [f"{counted(result.chunks, 'site')} in {counted(result.reads, 'new read')}"]
+    if result.right_share is not None:
+        parts.append(f"{result.right_share:.0%} of calls are {result.true_class}")
+    if result.unfamiliar:
+        parts.append(f"{result.unfamiliar:,} unfamiliar")
+    return f"{result.sample} ({result.label}): {', '.join(parts)}"

@@ -1,0 +1,139 @@
+"""Reads a table from an Excel workbook, by the rules of a table in text."""
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from io import BytesIO
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+from openpyxl import load_workbook
+from openpyxl.worksheet.cell_range import CellRange
+
+from lamprey.common.cell_formats import shown
+from lamprey.common.tables import (
+    LINES_ABOVE_HEADER,
+    UNREADABLE,
+    Row,
+    find_header,
+    table_rows,
+    too_large,
+)
+from lamprey.errors import LampreyError
+
+# A table's XML is up to about this many times as large as its text.
+MARKUP = 3
+EXCEL_ROWS = 2**20
+MOST_COLUMNS = 256
+
+# The texts of each row that has any, by row and column number from 1.
+Grid = dict[int, dict[int, str]]
+
+
+def read_workbook(path: Path, *required: str, most_bytes: int, most_rows: int) -> Iterator[Row]:
+    """Yields the rows of the one worksheet that has the required columns."""
+    if path.stat().st_size > most_bytes:
+        raise too_large(path, most_bytes)
+    try:
+        # openpyxl warns of every feature that it would lose on saving.
+        with warnings.catch_warnings(action="ignore"):
+            lines = _Workbook(path, most_bytes, most_rows).table_lines(required)
+    except LampreyError:
+        raise
+    # On a damaged file openpyxl raises whatever its parsers meet.
+    except Exception as error:
+        raise LampreyError(
+            f"{path}: a spreadsheet that is damaged, or no .xlsx ({error}); save it as .xlsx or CSV"
+        ) from None
+    return table_rows(path, lines, *required)
+
+
+class _Workbook:
+    def __init__(self, path: Path, most_bytes: int, most_rows: int) -> None:
+        self._path, self._most_bytes, self._most_rows = path, most_bytes, most_rows
+        data = path.read_bytes()
+        self._archive = ZipFile(BytesIO(data))
+        parts = [part for part in self._archive.infolist() if "/media/" not in part.filename]
+        if sum(part.file_size for part in parts) > MARKUP * most_bytes:
+            raise too_large(path, most_bytes)
+        # openpyxl gives a cell's value or its formula, never both.
+        self._values, self._formulas = (
+            load_workbook(BytesIO(data), read_only=True, data_only=is_values, keep_links=False)
+            for is_values in (True, False)
+        )
+
+    def table_lines(self, required: Sequence[str]) -> list[str]:
+        visible = [tab.title for tab in self._values.worksheets if tab.sheet_state == "visible"]
+        tables = [title for title in visible if self._has_header(title, required)]
+        if len(tables) > 1:
+            raise LampreyError(
+                f"{self._path}: the worksheets {tables[0]} and {tables[1]} both list samples; "
+                "hide or delete all but one"
+            )
+        title = (tables or visible)[0]
+        grid = self._grid(title, EXCEL_ROWS)
+        self._fill_merged_cells(title, grid)
+        return self._lines(grid)
+
+    def _has_header(self, title: str, required: Sequence[str]) -> bool:
+        lines = self._lines(self._grid(title, LINES_ABOVE_HEADER))
+        with suppress(LampreyError):
+            return bool(find_header(self._path, lines, [(name,) for name in required]))
+        return False
+
+    def _grid(self, title: str, last_row: int) -> Grid:
+        tabs: list[Any] = [self._values[title], self._formulas[title]]
+        # Some programs state a worksheet's size wrongly.
+        for tab in tabs:
+            tab.reset_dimensions()
+        grid: Grid = {}
+        rows = islice(zip(*(tab.iter_rows() for tab in tabs), strict=True), last_row)
+        for number, (values, formulas) in enumerate(rows, 1):
+            texts = enumerate(map(_text, values[:MOST_COLUMNS], formulas), 1)
+            if filled := {column: text for column, text in texts if text}:
+                grid[number] = filled
+            if len(grid) > self._most_rows + LINES_ABOVE_HEADER:
+                limit = f"over the limit of {self._most_rows:,} rows"
+                raise LampreyError(f"{self._path}: {limit}; name a folder in place of its files")
+        return grid
+
+    def _fill_merged_cells(self, title: str, grid: Grid) -> None:
+        """Repeats a merged cell in each of its rows, where a label would else be missing."""
+        # openpyxl lists merged cells only after making an object for each, however many.
+        tab: Any = self._values[title]
+        markup = self._archive.read(tab._worksheet_path)
+        for name in re.findall(rb"<(?:\w+:)?mergeCell ref=.([A-Z\d:]+)", markup):
+            merged = CellRange(name.decode())
+            if text := grid.get(merged.min_row, {}).get(merged.min_col):
+                row = merged.min_row + 1
+                while row <= merged.max_row and row in grid:
+                    grid[row][merged.min_col] = text
+                    row += 1
+
+    def _lines(self, grid: Grid) -> list[str]:
+        """Returns the cells as tab-separated text, with each row on the line of its number."""
+        if sum(len(text) for row in grid.values() for text in row.values()) > self._most_bytes:
+            raise too_large(self._path, self._most_bytes)
+        lines = [""] * max(grid, default=0)
+        width = max(map(max, grid.values()), default=0)
+        for number, row in grid.items():
+            cells = (row.get(column, "").replace('"', '""') for column in range(1, width + 1))
+            lines[number - 1] = "\t".join(f'"{cell}"' if '"' in cell else cell for cell in cells)
+        return lines
+
+
+def _text(cell: Any, with_formula: Any) -> str:
+    if cell.data_type == "e":
+        return f"{UNREADABLE}the error {cell.value}; mend the cell"
+    if cell.value is None:
+        # A formula whose result is empty text has another type.
+        is_uncomputed = with_formula.data_type == "f" and cell.data_type == "n"
+        remedy = "open the workbook in Excel, and save it"
+        return f"{UNREADABLE}a formula without its result; {remedy}" if is_uncomputed else ""
+    try:
+        return re.sub(r"[\t\r\n]+", " ", shown(cell.value, cell.number_format)).strip()
+    except ValueError:
+        return f"{UNREADABLE}a number in the format {cell.number_format}; type it as text"

@@ -1,0 +1,1 @@
+"""Scores any classifier on labelled rows, and judges it."""

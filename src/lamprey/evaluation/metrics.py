@@ -1,0 +1,104 @@
+"""What evaluate records. All of it is of the test rows, weighted to the model's class prior."""
+
+from typing import ClassVar
+
+from lamprey.settings.base import Settings, added
+from lamprey.settings.classes import Classes
+from lamprey.settings.document import Document
+from lamprey.settings.purity import SamplePurity
+from lamprey.stats.scoring import Interval, Scores
+
+Curve = tuple[tuple[float, float], ...]
+
+
+class ClassResult(Settings):
+    """One class against the rest."""
+
+    chunks: int
+    auroc: float
+    # False-positive rate and true-positive rate; recall and precision.
+    roc: Curve
+    precision_recall: Curve
+    # Mean probability and observed share, by bin.
+    reliability: Curve
+    # Of the calls that the shipped thresholds make; no precision where they make none.
+    precision: float | None = None
+    false_positive_rate: float = 0.0
+
+
+class Group(Settings):
+    """The test rows of one sample, run or reference. It has an AUROC if it has two classes."""
+
+    name: str
+    chunks: int
+    accuracy: float
+    no_call_share: float
+    auroc: float | None
+
+
+class ArmResult(Settings):
+    name: str
+    model: str
+    weight: float
+    val_auroc: float
+    val_log_loss: float
+    test_auroc: float
+
+
+class OddSample(Settings):
+    """A sample whose reads look like another class than its label's."""
+
+    sample: str
+    labelled: str
+    resembles: str
+
+    def __str__(self) -> str:
+        return (
+            f"Sample {self.sample} is labelled {self.labelled}, but its reads look like "
+            f"{self.resembles}. Check that its label and its files were not swapped with another's."
+        )
+
+
+class Importance(Settings):
+    """The rise in log loss when part of the input is shuffled between chunks."""
+
+    # Feature channels, and `signal` and `sequence` as wholes.
+    channels: dict[str, float]
+    # By base, counted from the site.
+    positions: dict[int, float]
+
+
+class Performance(Scores):
+    """How a classifier does on some labelled rows."""
+
+    comparison: str
+    classes: Classes
+    chunks: int
+    reads: int
+    # 95% intervals of the scores, from a bootstrap over reads; none if a class has one read.
+    intervals: dict[str, Interval]
+    # Chunks by true class (rows) and likeliest class; and by true class, those left uncalled.
+    confusion: tuple[tuple[int, ...], ...]
+    no_calls: tuple[int, ...]
+    by_class: dict[str, ClassResult]
+    by_sample: tuple[Group, ...]
+    by_run: tuple[Group, ...]
+    by_reference: tuple[Group, ...]
+    # Of the impure samples. The scores are then those of the true classes, not of the labels.
+    purities: dict[str, SamplePurity] = added({})
+
+
+class Metrics(Performance, Document):
+    FORMAT: ClassVar[str] = "lamprey metrics"
+
+    arms: tuple[ArmResult, ...]
+    importance: Importance
+    sequence_alone_auroc: float
+    warnings: tuple[str, ...]
+    # Of the graph that was scored, which export must arrive at too.
+    graph_digest: str = ""
+    # Where the scores are pooled from a cross-validation of all reads: its number of folds.
+    pooled_folds: int = added(0)
+    odd_samples: tuple[OddSample, ...] = added(())
+    # Whether the classes were sequenced together, so that the flow cell cannot explain the score.
+    shares_runs: bool = added(False)

@@ -1,0 +1,1 @@
+"""Learns or imports the level table."""

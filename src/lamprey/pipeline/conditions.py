@@ -1,0 +1,42 @@
+"""The conditions of the sample sheet."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from lamprey.errors import LampreyError
+from lamprey.pipeline.sheet import Sample
+
+
+def in_sheet_order(samples: Iterable[Sample]) -> list[Sample]:
+    return sorted(samples, key=lambda sample: sample.line)
+
+
+def conditions_of(
+    samples: Iterable[Sample], called: Collection[str], sheet: Path
+) -> tuple[str, ...]:
+    """Returns the conditions, the baseline first. Each must have a sample among the `called`."""
+    replicates: dict[str, list[Sample]] = {}
+    for sample in in_sheet_order(samples):
+        if sample.condition:
+            replicates.setdefault(sample.condition, []).append(sample)
+    spellings: dict[str, str] = {}
+    for condition, (first, *others) in replicates.items():
+        place = f"{sheet}, line {first.line}"
+        if (other := spellings.setdefault(_likeness(condition), condition)) != condition:
+            raise LampreyError(
+                f"{place}: conditions {other!r} and {condition!r} look like one; spell them alike"
+            )
+        if not any(sample.name in called for sample in (first, *others)):
+            raise LampreyError(
+                f"{place}: no sample of the condition {condition} is called; name {first.name} "
+                "under predict.samples, or leave its condition empty"
+            )
+    return tuple(replicates)
+
+
+def _likeness(condition: str) -> str:
+    """Returns what is left of a name without case, spacing, hidden marks and a final stop."""
+    letters = filter(str.isprintable, unicodedata.normalize("NFKC", condition).casefold())
+    return re.sub(r"(?<![0-9])[ _]|[ _](?![0-9])|[.,;]$", "", "".join(letters))

@@ -1,0 +1,219 @@
+"""Makes a run's plan from its config and sample sheet. It opens no POD5 or BAM."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lamprey.common.progress import warn
+from lamprey.common.words import listing
+from lamprey.errors import LampreyError
+from lamprey.model.labels import require_known_labels
+from lamprey.model.nesting import AUTO, Nesting, resolve_nestings
+from lamprey.pipeline import consistency
+from lamprey.pipeline.arms import resolve_arms
+from lamprey.pipeline.barcodes import require_separate_reads
+from lamprey.pipeline.comparisons import resolve_comparisons
+from lamprey.pipeline.conditions import conditions_of
+from lamprey.pipeline.config import Config
+from lamprey.pipeline.dorado import check_dorado
+from lamprey.pipeline.load import load_config, name_sources
+from lamprey.pipeline.names import require_distinct
+from lamprey.pipeline.plan import CallingModel, Plan
+from lamprey.pipeline.resources import gpu_count
+from lamprey.pipeline.scanning import flattered_test, scan_plan
+from lamprey.pipeline.sheet import Sample, read_sheet
+from lamprey.reads.per_read import read_labels
+from lamprey.settings.base import nearest, shortest
+from lamprey.settings.chunks import Anchoring
+from lamprey.settings.classes import Classes
+from lamprey.settings.reads import Sites
+
+MAX_TRAINING_JOBS = 50_000
+
+
+def make_plan(files: Sequence[Path], overrides: Mapping[str, Any] | None = None) -> Plan:
+    config, source = load_config(files, overrides), name_sources(files)
+    samples = tuple(_settled(s, config) for s in sorted(read_sheet(config.samples), key=_name))
+    _require_known(config.sample_shards, map(_name, samples), f"{source}: sample_shards")
+    require_separate_reads(samples, config.samples)
+    if config.scans:
+        plan = scan_plan(config, samples, source)
+        consistency.check_outdir(plan, source)
+        return plan
+    plan = (_prediction_plan if config.model else _training_plan)(config, samples, source)
+    consistency.check_prediction(plan, source)
+    consistency.check_outdir(plan, source)
+    _check_training_jobs(plan, source)
+    if config.dorado:
+        check_dorado(plan, source)
+    conditions = conditions_of(samples, set(plan.predicted), config.samples)
+    warn(_uncalled_replicates(samples, plan.predicted))
+    found = {"sharing_files": _sharing_files(samples), "conditions": conditions}
+    return plan.model_copy(update=found)
+
+
+def _uncalled_replicates(samples: Sequence[Sample], predicted: Sequence[str]) -> list[str]:
+    names = sorted({sample.name for sample in samples if sample.condition} - set(predicted))
+    remedy = "to count them as replicates, name them under predict.samples"
+    return (
+        [f"labelled samples with a condition are not called: {listing(names)}; {remedy}"]
+        if names
+        else []
+    )
+
+
+def _nestings(config: Config, models: Mapping[str, Classes], source: str) -> tuple[Nesting, ...]:
+    choices = config.predict.within or (AUTO,)
+    return tuple(resolve_nestings(choices, models, f"{source}: predict.within").values())
+
+
+def _sharing_files(samples: Sequence[Sample]) -> tuple[str, ...]:
+    if not any(sample.read_labels for sample in samples):
+        return ()
+    bams = {sample.name: {path.resolve() for path in sample.bam} for sample in samples}
+    users = Counter(path for paths in bams.values() for path in paths)
+    return tuple(
+        sample.name
+        for sample in samples
+        if sample.read_labels and any(users[path] > 1 for path in bams[sample.name])
+    )
+
+
+def _check_training_jobs(plan: Plan, source: str) -> None:
+    """Refuses training jobs that are too many to plan, or that could not be submitted."""
+    if len(plan.comparisons) * len(plan.arms) > MAX_TRAINING_JOBS:
+        raise LampreyError(
+            f"{source}: {len(plan.comparisons):,} comparisons of {len(plan.arms)} arms each are "
+            f"over the limit of {MAX_TRAINING_JOBS:,} training jobs; name fewer of either"
+        )
+    cluster = plan.config.cluster
+    asks_for_gpu = any(gpu_count(arm, cluster) for arm in plan.arms.values())
+    if asks_for_gpu and not re.fullmatch(r"[\w.]*", cluster.gpu_model or "", re.ASCII):
+        raise LampreyError(
+            f"{source}: cluster.gpu_model is {cluster.gpu_model!r}, but Snakemake's Slurm plugin "
+            "takes only letters, digits, _ and dots there; leave it out, and name a "
+            "gpu_partition that has those GPUs"
+        )
+
+
+def _name(sample: Sample) -> str:
+    return sample.name
+
+
+def _settled(sample: Sample, config: Config) -> Sample:
+    """Fills in the config's reference and site lists, where the sample names none."""
+
+    def given_or(given: Path | None, shared: Path | None = None) -> Path | None:
+        return shortest(given) if given else shared
+
+    return replace(
+        sample,
+        pod5=tuple(map(shortest, sample.pod5)),
+        bam=tuple(map(shortest, sample.bam)),
+        moves_bam=tuple(map(shortest, sample.moves_bam)),
+        reference=given_or(sample.reference, config.reference),
+        bed=given_or(sample.bed, config.sites.bed),
+        anchors=given_or(sample.anchors, config.sites.anchors),
+        read_labels=given_or(sample.read_labels),
+        barcode_table=given_or(sample.barcode_table),
+    )
+
+
+def _training_plan(config: Config, samples: tuple[Sample, ...], source: str) -> Plan:
+    comparisons = resolve_comparisons(config.comparisons, _labels(samples, config), source)
+    _require_known(config.predict.comparisons, comparisons, f"{source}: predict.comparisons")
+    listed = any(s.bed or s.anchors for s in samples if s.is_labelled)
+    callers = {
+        name: CallingModel(
+            file=None,
+            has_mod_codes=not config.tagging.mod_codes.keys().isdisjoint(comparisons[name]),
+            listed_sites=listed,
+        )
+        for name in config.predict.comparisons or comparisons
+    }
+    chosen = _chosen_samples(config, samples, source)
+    predicted = tuple(s.name for s in samples if s.name in chosen or not s.is_labelled)
+    plan = Plan(
+        config=config,
+        samples=samples,
+        predicted=predicted,
+        callers=callers if predicted else {},
+        nestings=_nestings(config, {name: comparisons[name] for name in callers}, source),
+        comparisons=comparisons,
+        arms=resolve_arms(config, source),
+    )
+    consistency.check_training(plan, source)
+    warn(flattered_test(plan))
+    return plan
+
+
+def _all_labels(samples: Sequence[Sample]) -> set[str]:
+    labels = {sample.label for sample in samples if sample.label}
+    for table in {sample.read_labels for sample in samples if sample.read_labels}:
+        labels.update(read_labels(table).values())
+    return labels
+
+
+def _labels(samples: Sequence[Sample], config: Config) -> list[str]:
+    labels = _all_labels(samples)
+    if len(labels) < 2:
+        found = ", ".join(labels) or "none"
+        raise LampreyError(
+            f"{config.samples}: training needs two labels or more (found: {found}); "
+            "label more samples, or name an existing model in the config as model"
+        )
+    return sorted(labels)
+
+
+def _chosen_samples(config: Config, samples: Sequence[Sample], source: str) -> Sequence[str]:
+    names, chosen = [sample.name for sample in samples], config.predict.samples
+    if chosen == ("all",) and "all" not in names:
+        return names
+    _require_known(chosen, names, f"{source}: predict.samples")
+    return chosen
+
+
+def _prediction_plan(config: Config, samples: tuple[Sample, ...], source: str) -> Plan:
+    # onnxruntime is slow to import, and only this kind of run needs it here.
+    from lamprey.model.runtime import read_contract
+
+    contracts = [read_contract(path) for path in config.model]
+    require_distinct((contract.name for contract in contracts), "model", source)
+    first, given = contracts[0], config.sites.motifs
+    if given and not all(config.sites.admits(contract.motifs) for contract in contracts):
+        raise LampreyError(
+            f"{source}: a model calls the motifs that it trained on; leave out motif"
+        )
+    callers = {
+        contract.name: CallingModel(
+            file=path,
+            has_mod_codes=bool(contract.tagging.mod_codes),
+            listed_sites=contract.listed_sites,
+        )
+        for path, contract in zip(config.model, contracts, strict=True)
+    }
+    # Each sample's check looks for what the first model will.
+    sites = Sites(motif=tuple(m for m, _ in first.motifs), offset=tuple(o for _, o in first.motifs))
+    anchoring = Anchoring(molecule=config.chunks.molecule, anchor=first.spec.anchor)
+    checked = {"sites": sites, "chunks": config.chunks.model_copy(update=dict(anchoring))}
+    chosen = _chosen_samples(config, samples, source)
+    kept = tuple(s for s in samples if not chosen or s.name in chosen or not s.is_labelled)
+    classes = {contract.name: contract.labels for contract in contracts}
+    require_known_labels(_all_labels(kept), classes, config.samples)
+    return Plan(
+        config=config.model_copy(update=checked),
+        samples=kept,
+        predicted=tuple(map(_name, kept)),
+        callers=callers,
+        nestings=_nestings(config, classes, source),
+    )
+
+
+def _require_known(names: Iterable[str], known: Iterable[str], place: str) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            raise LampreyError(f"{place}: there is no {name}; {nearest(name, known)}")

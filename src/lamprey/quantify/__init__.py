@@ -1,0 +1,1 @@
+"""Compares the summaries of called samples."""

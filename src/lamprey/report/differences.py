@@ -1,0 +1,128 @@
+"""Sums up the table of differences, a batch of its rows at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lamprey.common.tables import plain_name
+from lamprey.pipeline.layout import Layout, filled
+from lamprey.pipeline.record import RunRecord
+from lamprey.quantify.summaries import schema_of, table_batches
+from lamprey.stats.differences import FALSE_DISCOVERY_RATE
+
+_ROW = ("reference", "position", "strand", "class")
+_COLUMNS = (
+    *("comparison", "condition", *_ROW),
+    *("difference", "difference_low", "difference_high", "p_value", "q_value"),
+    *("baseline_estimate", "condition_estimate"),
+)
+# Rows listed and drawn by replicate; the strongest in a volcano plot, and the others there.
+MOST_LISTED, MOST_STRONG, MOST_OTHERS = 12, 1000, 1000
+MOST_PAIRS = 12
+
+Row = dict[str, Any]
+# A row's reference, position, strand and class, as the tables spell them.
+RowKey = tuple[Any, ...]
+
+
+@dataclass
+class Differences:
+    """One model's, between one condition and the baseline."""
+
+    model: str
+    condition: str
+    count: int = 0
+    significant: int = 0
+    strongest: pa.Table = field(default_factory=lambda: schema_of(_COLUMNS).empty_table())
+    # Every `step`th row.
+    thinned: pa.Table = field(default_factory=lambda: schema_of(_COLUMNS).empty_table())
+    step: int = 1
+    # By condition, then by listed row: each replicate's estimate and its interval.
+    replicates: dict[str, list[list[tuple[float, float, float]]]] = field(default_factory=dict)
+
+    def add(self, rows: pa.Table) -> None:
+        picked = np.arange(-self.count % self.step, len(rows), self.step)
+        self.thinned = pa.concat_tables([self.thinned, rows.take(picked)])
+        while len(self.thinned) > MOST_OTHERS:
+            self.thinned = self.thinned.take(np.arange(0, len(self.thinned), 2))
+            self.step *= 2
+        self.count += len(rows)
+        self.significant += int((rows["q_value"].to_numpy() < FALSE_DISCOVERY_RATE).sum())
+        rows = pa.concat_tables([self.strongest, rows])
+        order = np.lexsort((-np.abs(rows["difference"].to_numpy()), rows["p_value"].to_numpy()))
+        self.strongest = rows.take(order[:MOST_STRONG])
+
+    @property
+    def is_tested(self) -> bool:
+        return self.strongest["p_value"].null_count < len(self.strongest)
+
+    @property
+    def listed(self) -> list[Row]:
+        rows = self.strongest.slice(0, MOST_LISTED).to_pylist()
+        return [
+            row | {"place": _place(row), "class_name": plain_name(row["class"])} for row in rows
+        ]
+
+
+def load_differences(
+    out: Layout, record: RunRecord, classes: Mapping[str, Sequence[str]]
+) -> list[Differences]:
+    """Loads each model's and condition's. Of two classes, which mirror each other, the second."""
+    if len(record.conditions) < 2:
+        return []
+    pairs: dict[tuple[str, str], Differences] = {}
+    for model, condition, rows in _stretches(Path(out.differences)):
+        if len(classes[model]) == 2:
+            names = rows["class"].combine_chunks().dictionary_encode()
+            is_shown = [plain_name(n) == classes[model][1] for n in names.dictionary.to_pylist()]
+            rows = rows.filter(pa.array(is_shown).take(names.indices))
+        pairs.setdefault((model, condition), Differences(model, condition)).add(rows)
+    found = sorted(pairs.values(), key=lambda pair: not pair.significant)
+    for pair in found[:MOST_PAIRS]:
+        _add_replicates(pair, out, record)
+    return found
+
+
+def _stretches(path: Path) -> Iterator[tuple[str, str, pa.Table]]:
+    for batch in table_batches(path, _COLUMNS):
+        pairs = batch.group_by(["comparison", "condition"], use_threads=False).aggregate([])
+        for model, condition in zip(*pairs.to_pydict().values(), strict=True):
+            is_theirs = (pc.field("comparison") == model) & (pc.field("condition") == condition)
+            yield plain_name(model), plain_name(condition), batch.filter(is_theirs)
+
+
+def _add_replicates(pair: Differences, out: Layout, record: RunRecord) -> None:
+    keys = [_key(row) for row in pair.listed]
+    for condition in (record.conditions[0], pair.condition):
+        by_sample = [
+            _estimates_at(filled(out.summary, sample=sample.name, model=pair.model), keys)
+            for sample in record.samples
+            if sample.predicted and sample.condition == condition
+        ]
+        pair.replicates[condition] = [[at[key] for at in by_sample if key in at] for key in keys]
+
+
+def _estimates_at(path: Path, keys: Sequence[RowKey]) -> dict[RowKey, tuple[float, float, float]]:
+    references, positions, *_ = zip(*keys, strict=True)
+    may_match = pc.field("reference").isin(references) & pc.field("estimate").is_valid()
+    may_match &= pc.field("position").isin(pa.array(positions, pa.int64()))
+    return {
+        _key(row): (row["estimate"], row["estimate_low"], row["estimate_high"])
+        for batch in table_batches(path, (*_ROW, "estimate", "estimate_low", "estimate_high"))
+        for row in batch.filter(may_match).to_pylist()
+    }
+
+
+def _key(row: Row) -> RowKey:
+    return tuple(row[column] for column in _ROW)
+
+
+def _place(row: Row) -> str:
+    if not row["reference"]:
+        return "unaligned reads"
+    return f"{plain_name(row['reference'])}:{row['position']} {row['strand'].replace('-', '−')}"

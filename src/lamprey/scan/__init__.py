@@ -1,0 +1,1 @@
+"""Finds where the signal of two classes differs, without a motif, a table or training."""

@@ -1,0 +1,107 @@
+"""Positions with their sums, and how to look at their neighbours."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from lamprey.common.arrays import Array
+from lamprey.common.extension import native
+
+# What is measured at each base of a read. `rust/core/src/scan/measure.rs` defines the first four.
+MEASURES = ("level", "spread", "dwell", "quality", "mismatch", "deletion")
+CONTINUOUS = len(native.MEASURE_STEPS)
+# Nothing that is said of a position depends on one further away than this.
+REACH = 32
+# The furthest that one step of the work looks.
+LONGEST_LOOK = 13
+
+
+@dataclass(frozen=True)
+class PositionSums:
+    """Sorted by reference, strand and position."""
+
+    reference: Array
+    reverse: Array
+    position: Array
+    # One bit for each base code that some read's reference has there.
+    bases: Array
+    # By position and replicate: the reads, and those of them whose alignments end nearby.
+    counts: Array
+    ends: Array
+    # Of each measure, by position, replicate and measure.
+    sums: Array
+    squares: Array
+
+    @classmethod
+    def from_native(cls, arrays: Mapping[str, Array]) -> Self:
+        """Turns the extension's sums of bytes into the measures' own units."""
+        width = 2 + len(MEASURES) + CONTINUOUS
+        raw = arrays["sums"].view(np.int64).reshape(len(arrays["position"]), -1, width)
+        counts, sums, squares, ends = np.split(raw, [1, 1 + len(MEASURES), width - 1], axis=2)
+        continuous, errors = np.split(sums, [CONTINUOUS], axis=2)
+        zero, steps = native.MEASURE_ZERO, np.array(native.MEASURE_STEPS)
+        squares = (squares - 2 * zero * continuous + zero**2 * counts) / steps**2
+        return cls(
+            **{name: arrays[name] for name in ("reference", "reverse", "position", "bases")},
+            counts=counts[:, :, 0].copy(),
+            ends=ends[:, :, 0].copy(),
+            sums=np.concatenate([(continuous - zero * counts) / steps, errors], axis=2),
+            squares=np.concatenate([squares, errors], axis=2),
+        )
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        parts = list(parts)
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.position)
+
+    def __getitem__(self, rows: Array | slice) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def keys(self, along: Array) -> Array:
+        """Returns numbers that are close only on one strand of one reference, as `along` is."""
+        return (self.reference.astype(np.int64) * 2 + self.reverse << 33) + along
+
+
+def with_margins(blocks: Iterable[PositionSums]) -> Iterator[tuple[PositionSums, slice]]:
+    """Yields overlapping blocks, each with the rows whose neighbours are all in it.
+
+    Every position is among those rows exactly once.
+    """
+    held, start = None, 0
+    for block in blocks:
+        held = PositionSums.joined([held, block]) if held else block
+        if len(held) >= 3 * REACH:
+            yield held, slice(start, len(held) - REACH)
+            held, start = held[-2 * REACH :], REACH
+    if held:
+        yield held, slice(start, len(held))
+
+
+class Neighbours:
+    """Looks along the molecule. A positive step leads to a base that meets the pore later."""
+
+    def __init__(self, positions: PositionSums, molecule: str) -> None:
+        # RNA enters the pore 3' first.
+        descends = positions.reverse != (molecule == "rna")
+        position = positions.position.astype(np.int64)
+        keys = positions.keys(np.where(descends, -position, position))
+        order = np.argsort(keys, kind="stable")
+        gaps = np.diff(keys[order], prepend=keys[order[0]]).clip(max=LONGEST_LOOK + 1)
+        self._slots = np.empty_like(order)
+        self._slots[order] = LONGEST_LOOK + np.cumsum(gaps)
+        self._length = int(self._slots.max()) + LONGEST_LOOK + 1
+
+    def at(self, values: Array, steps: Iterable[int], missing: float) -> list[Array]:
+        """Returns, for each step, the values of the positions that far from each position."""
+        line = np.full((self._length, *values.shape[1:]), missing, values.dtype)
+        line[self._slots] = values
+        return [line.take(self._slots + step, axis=0) for step in steps]
+
+    def largest(self, values: Array, steps: Iterable[int]) -> Array:
+        """Returns the largest value at these steps from each position, and at least 0."""
+        return np.maximum.reduce(self.at(values, steps, 0))

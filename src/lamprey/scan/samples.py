@@ -1,0 +1,140 @@
+"""The summed samples of one comparison, side by side."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lamprey.common.extension import native
+from lamprey.common.words import counted, listing
+from lamprey.corpus.chemistry import find_mismatch
+from lamprey.corpus.fates import Fates
+from lamprey.errors import LampreyError
+from lamprey.scan.positions import PositionSums
+from lamprey.scan.sums import SUMS_FILE, Sums, label_file
+from lamprey.settings.classes import Classes
+from lamprey.settings.scan import settle_classes
+
+# Pages of 32 positions that are read at a time, times the replicates.
+PAGES_AT_ONCE = 2_000
+
+
+@dataclass(frozen=True, order=True)
+class Replicate:
+    """The reads that one sample gives to one class."""
+
+    class_index: int
+    sample: str
+
+
+class SummedComparison:
+    def __init__(self, folders: Sequence[Path], classes: Classes, min_coverage: int) -> None:
+        """With no classes given, each label is one."""
+        parts = {folder.resolve(): Sums.load(folder / SUMS_FILE) for folder in folders}
+        labels = [label for sums in parts.values() for label in sums.labels]
+        self.classes = settle_classes(classes, labels, "the sums")
+        class_of = {label: at for at, its in enumerate(self.classes.values()) for label in its}
+        self.parts = {
+            folder: sums for folder, sums in parts.items() if class_of.keys() & set(sums.labels)
+        }
+        self.min_coverage = min_coverage
+        self.references = sorted({name for sums in self.parts.values() for name in sums.references})
+        self._files = [
+            (label_file(folder, number), Replicate(class_of[label], sums.sample), sums.references)
+            for folder, sums in self.parts.items()
+            for number, label in enumerate(sums.labels)
+            if label in class_of
+        ]
+        self.replicates = sorted({replicate for _, replicate, _ in self._files})
+        self.fates = self._judged_fates()
+        self.molecule = self._only_molecule()
+
+    def blocks(self) -> Iterator[PositionSums]:
+        """Yields the positions that every class covers well enough, in order. There are some."""
+        reader, is_empty = native.SideBySide(self._request()), True
+        while arrays := reader.next_positions(max(PAGES_AT_ONCE // len(self.replicates), 8)):
+            if len(arrays["position"]):
+                is_empty = False
+                yield PositionSums.from_native(arrays)
+        if is_empty:
+            raise LampreyError(self._nothing_covered(**json.loads(reader.coverage())))
+
+    def cautions(self) -> list[str]:
+        """Returns warnings of differences between the samples that no modification causes."""
+        return self._basecaller_cautions() + list(self._replicate_cautions())
+
+    def _replicate_cautions(self) -> Iterator[str]:
+        """Yields one for each class whose replicates are parts of a run that only it has."""
+        runs: dict[str, set[str]] = {}
+        for sums in self.parts.values():
+            runs.setdefault(sums.sample, set()).update(sums.acquisitions)
+        for index, name in enumerate(self.classes):
+            its = [each.sample for each in self.replicates if each.class_index == index]
+            others = (runs[each.sample] for each in self.replicates if each.class_index != index)
+            shared = set.intersection(*(runs[sample] for sample in its)) - set().union(*others)
+            if len(its) > 1 and shared:
+                yield (
+                    f"the replicates of {name} ({listing(its)}) are of one sequencing run, so they "
+                    "cannot show how runs differ, and a run effect may pass for peaks; list them "
+                    "as one sample, or sequence another run"
+                )
+
+    def _basecaller_cautions(self) -> list[str]:
+        models = {sums.basecallers: sums.sample for sums in self.parts.values() if sums.basecallers}
+        if len(models) < 2:
+            return []
+        found = " but ".join(f"{name} by {listing(its)}" for its, name in models.items())
+        return [
+            f"the samples were basecalled differently ({found}), which alone can cause peaks; "
+            "basecall all of them with one model"
+        ]
+
+    def _request(self) -> str:
+        numbers = {name: at for at, name in enumerate(self.references)}
+        files = [
+            (str(path), self.replicates.index(replicate), [numbers[name] for name in references])
+            for path, replicate, references in self._files
+        ]
+        classes = [replicate.class_index for replicate in self.replicates]
+        return json.dumps({"files": files, "classes": classes, "min_coverage": self.min_coverage})
+
+    def _judged_fates(self) -> dict[str, Fates]:
+        fates = {}
+        for name in sorted({sums.sample for sums in self.parts.values()}):
+            shards = [sums for sums in self.parts.values() if sums.sample == name]
+            fates[name] = Fates.total(sums.read_fates() for sums in shards)
+            require_usable(fates[name], f"sample {name}", shards[0].max_failure_fraction)
+        return fates
+
+    def _only_molecule(self) -> str:
+        samples = {sums.chemistry: sums.sample for sums in self.parts.values()}
+        if pair := find_mismatch(samples):
+            found = " but ".join(f"{samples[kind]} is {kind}" for kind in pair)
+            raise LampreyError(f"sample {found}; scan one chemistry at a time")
+        return next(iter(samples)).molecule
+
+    def _nothing_covered(self, covered: list[int], deepest: int) -> str:
+        each = ", ".join(
+            f"{name} covers {counted(count, 'position')}"
+            for name, count in zip(self.classes, covered, strict=True)
+        )
+        found = f"at best every class has {deepest} at one position"
+        remedy = "add reads" + (f", or lower min_coverage to {deepest}" if deepest >= 3 else "")
+        if not deepest:
+            found = "no position and strand is covered by every class"
+            remedy = "check that the samples were aligned to the same reference"
+        return (
+            f"a scan needs a position with a coverage of {self.min_coverage} reads in every class; "
+            f"{each}, and {found}; {remedy}"
+        )
+
+
+def require_usable(fates: Fates, source: object, max_failure_fraction: float) -> None:
+    """Stops if a sample gave the scan no read, or too many of its reads failed."""
+    fates.require_alignments(source)
+    if not fates.fates["extracted"]:
+        raise LampreyError(
+            f"{source}: a scan needs aligned reads with their signal, and none of the "
+            f"{fates.records:,} records is one; {fates.why_none('any base')}"
+        )
+    fates.require_few_failures(source, max_failure_fraction)

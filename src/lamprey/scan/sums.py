@@ -1,0 +1,119 @@
+"""Sums one sample's reads, or one shard's, by position."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import Field
+
+from lamprey.common.extension import native
+from lamprey.common.progress import log
+from lamprey.corpus.fates import READ_FATES_FILE, Fates
+from lamprey.corpus.manifest import Chemistry
+from lamprey.errors import LampreyError
+from lamprey.reads.extraction import Extraction
+from lamprey.reads.files import OpenReads, input_files
+from lamprey.reads.per_read import read_labels
+from lamprey.reads.request import Recipe, Request, Scope
+from lamprey.settings.base import Settings, Threads, UserPath
+from lamprey.settings.chunks import ChunkSettings, Molecule
+from lamprey.settings.document import Document
+from lamprey.settings.reads import Accounting, Filter, ReadFiles, ReferencePath
+
+SUMS_FILE = "sums.json"
+
+
+class Summing(Settings):
+    """How every sample of a scan is read."""
+
+    reference: ReferencePath = None
+    molecule: Molecule | None = Field(None, description="Default: detected from the files.")
+    filter: Filter = Filter()
+    accounting: Accounting = Accounting()
+    threads: Threads = 0
+
+    @property
+    def inputs(self) -> list[Path | None]:
+        return [self.reference, self.filter.region_bed]
+
+
+class SummedSample(Settings):
+    files: ReadFiles
+    sample: str = Field(description="The sample's name, which all its shards share.")
+    label: str = Field("", description="The label of every read.")
+    read_labels: UserPath | None = Field(
+        None, description="Table of read_id and label, in its place; other reads are filtered."
+    )
+
+    @property
+    def inputs(self) -> list[Path | None]:
+        return [*input_files(self.files), self.read_labels]
+
+
+class Sums(Document):
+    """Describes a folder that holds one file of sums for each label."""
+
+    FORMAT: ClassVar[str] = "lamprey sums"
+
+    sample: str
+    labels: tuple[str, ...]
+    # Sorted. The files number them in this order.
+    references: tuple[str, ...]
+    chemistry: Chemistry
+    basecallers: tuple[str, ...]
+    # The POD5s' ids of their runs.
+    acquisitions: tuple[str, ...]
+    records: int
+    bases: int
+    fates: dict[str, int]
+    max_failure_fraction: float
+    warnings: tuple[str, ...]
+
+    def read_fates(self) -> Fates:
+        return Fates(records=self.records, chunks=self.bases, fates=self.fates)
+
+
+def label_file(folder: Path, number: int) -> Path:
+    return folder / f"{number}.sums"
+
+
+def write_sums(sample: SummedSample, summing: Summing, folder: Path) -> Sums:
+    """Reads a sample, and writes its sums into `folder`. Its yield is not judged here."""
+    if bool(sample.label) == bool(sample.read_labels):
+        raise LampreyError("give either --label or --read-labels")
+    by_read = read_labels(sample.read_labels) if sample.read_labels else {}
+    labels = {name: at for at, name in enumerate(sorted(set(by_read.values())) or [sample.label])}
+    extraction = _start(sample.files, summing, list(by_read), folder)
+    numbers = {name: at for at, name in enumerate(sorted(extraction.references))}
+    tally = native.Tally(
+        [(read, labels[label]) for read, label in by_read.items()],
+        [numbers[name] for name in extraction.references],
+        folder,
+    )
+    bases = sum(tally.add(batch.measured) for (batch,) in extraction.batches())
+    tally.write([label_file(folder, number) for number in labels.values()])
+    origin, fates = extraction.origin(), extraction.fates()[0]
+    sums = Sums(
+        sample=sample.sample,
+        labels=tuple(labels),
+        references=tuple(numbers),
+        chemistry=origin.chemistry,
+        basecallers=origin.basecallers,
+        acquisitions=extraction.reads.acquisitions,
+        records=fates.records,
+        bases=bases,
+        fates=fates.fates,
+        max_failure_fraction=summing.accounting.max_failure_fraction,
+        warnings=tuple(extraction.warnings),
+    )
+    log.info("%s: %s", sample.sample, sums.read_fates().yield_line("bases"))
+    sums.save(folder / SUMS_FILE)
+    return sums
+
+
+def _start(files: ReadFiles, summing: Summing, read_ids: list[str], folder: Path) -> Extraction:
+    reads = OpenReads(files, folder, summing.threads, summing.reference)
+    spec = ChunkSettings().resolve(reads.chemistry(summing.molecule).molecule, None)
+    listing = folder / READ_FATES_FILE if summing.accounting.read_fates else None
+    recipe = Recipe(spec, sites=None, fate_listing=listing, scans=True)
+    scope = Scope(summing.filter, summing.reference, read_ids or None)
+    return Extraction(Request(reads, [recipe], scope))

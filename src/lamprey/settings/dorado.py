@@ -1,0 +1,90 @@
+"""What Dorado asks of a modified-base model: its window, its sites and its classes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from lamprey.errors import LampreyError
+from lamprey.settings.chunks import Molecule
+from lamprey.settings.mod_codes import suits
+from lamprey.settings.view import Mask
+
+MODEL = "dorado"
+MAX_CLASSES = 10
+# Samples on each side of the site. Wider windows take longer, and scored no better.
+REACH: dict[Molecule, int] = {"dna": 60, "rna": 120}
+LEAST_REACH = 20
+# The stride is chosen so that the LSTM takes about this many steps.
+STEPS = 40
+MAX_STRIDE = 6
+# What batch normalisation adds to a variance.
+NORM_EPSILON = 1e-5
+
+
+@dataclass(frozen=True)
+class DoradoWindow:
+    """The centred part of a view's window that Dorado's network reads."""
+
+    reach: int
+    stride: int
+
+    @classmethod
+    def within(cls, window: tuple[int, int], molecule: Molecule) -> Self:
+        reach = min(*window, REACH[molecule])
+        if reach < LEAST_REACH:
+            raise LampreyError(
+                f"Dorado's network needs {LEAST_REACH} measurements on each side of the site, and "
+                f"the window has {reach}; widen window or crop"
+            )
+        return cls(reach, min(2 * reach // STEPS, MAX_STRIDE))
+
+
+def refuse_mask(mask: Mask) -> None:
+    if mask != "none":
+        raise LampreyError("Dorado shows a model the bases on both sides of a site; leave out mask")
+
+
+def site_base(motifs: Sequence[tuple[str, int]]) -> str:
+    """Returns the base that Dorado would call. Refuses sites that it cannot find."""
+    if not motifs:
+        raise LampreyError("Dorado finds its sites by a motif, and there is none; give one")
+    if len(motifs) > 1:
+        named = ", ".join(f"{motif} offset {offset}" for motif, offset in motifs)
+        raise LampreyError(
+            f"Dorado takes one motif a model, and there are {len(motifs)} ({named}); "
+            "give one that covers them, with IUPAC letters"
+        )
+    motif, offset = motifs[0]
+    if motif[offset] not in "ACGT":
+        raise LampreyError(
+            f"Dorado needs A, C, G or T at the site, and {motif} has the ambiguous base "
+            f"{motif[offset]} at offset {offset}; name one base there"
+        )
+    return motif[offset]
+
+
+def output_order(classes: Sequence[str], mod_codes: Mapping[str, str], base: str) -> list[str]:
+    """Returns the classes as Dorado lists them: the one without a code, then the others."""
+    plain = [name for name in classes if name not in mod_codes]
+    codes = {name: mod_codes[name] for name in classes if name in mod_codes}
+    if len(classes) > MAX_CLASSES:
+        raise LampreyError(f"Dorado takes up to {MAX_CLASSES} classes, not {len(classes)}")
+    if len(plain) > 1:
+        raise LampreyError(
+            "Dorado needs a modification code for every class but the unmodified one, and "
+            f"{' and '.join(plain)} have none; add codes to mod_codes"
+        )
+    if not plain:
+        raise LampreyError(
+            "Dorado needs an unmodified class, and every class has a modification code; "
+            "take the unmodified one out of mod_codes"
+        )
+    if len(set(codes.values())) < len(codes):
+        raise LampreyError("Dorado needs another code for each class; mod_codes repeats one")
+    for name, code in codes.items():
+        if not suits(code, base):
+            raise LampreyError(
+                f"the code {code} of class {name} is no modification of {base}, the base at the "
+                "site; change mod_codes, or the offset"
+            )
+    return [*plain, *codes]

@@ -1,0 +1,219 @@
+"""`lamprey scan` on simulated reads."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pysam
+import pytest
+import yaml
+from support import reads as made
+from support.commands import lamprey
+from support.scans import Scanned, row, scan
+from support.simulated import experiment, inputs
+
+from lamprey.errors import LampreyError
+from lamprey.scan import samples
+from lamprey.simulate.design import TRNAS
+from lamprey.simulate.pore import SITE
+
+NAMES = ("ala_1", "ala_2", "uncharged_1", "uncharged_2")
+
+
+def rows(*names):
+    return [row(experiment(), name, name.split("_")[0]) for name in names]
+
+
+@pytest.fixture(scope="module")
+def scanned(tmp_path_factory):
+    return scan(tmp_path_factory.mktemp("scan"), rows(*NAMES), "--threads", 1)
+
+
+def test_each_trna_has_one_peak_at_its_amino_acid(scanned):
+    peaks = scanned.peaks
+    assert sorted(peaks.reference) == sorted(trna.name for trna in TRNAS)
+    assert (abs(peaks.position - SITE) <= 2).all()
+    assert peaks.effect.is_monotonic_decreasing
+    assert (peaks.q_value <= 0.05).all()
+    assert len(peaks.merge(scanned.positions)) == len(peaks)
+    assert scanned.record.warnings == ()
+
+
+def test_the_tables_have_the_promised_columns_and_the_bed_has_the_peaks(scanned):
+    positions, peaks = scanned.positions, scanned.peaks
+    coverages = ["coverage_ala", "coverage_uncharged"]
+    promised = ["reference", "position", "strand", *coverages, "effect", "p_value", "q_value"]
+    assert list(positions)[:8] == list(peaks)[:8] == promised
+    assert positions.sort_values("p_value").q_value.is_monotonic_increasing
+    assert (positions.q_value >= positions.p_value).all()
+    bed = pd.read_csv(scanned.folder / "peaks.bed", sep="\t", header=None)
+    assert bed[[0, 1, 5]].values.tolist() == peaks[promised[:3]].values.tolist()
+    assert (bed[2] == bed[1] + 1).all()
+
+
+def test_coverage_and_fates_agree_with_the_bams(scanned):
+    covered = Counter()
+    for name in ("ala_1", "ala_2"):
+        records = list(pysam.AlignmentFile(experiment() / f"{name}.bam"))
+        used = [r for r in records if r.is_mapped and not r.is_secondary]
+        for r in used:
+            covered.update(
+                (r.reference_name, at) for at in range(r.reference_start, r.reference_end)
+            )
+        sample = scanned.record.samples[name]
+        assert sample.records == sum(sample.fates.values()) == len(records)
+        assert sample.fates["extracted"] == len(used)
+    found = scanned.positions.set_index(["reference", "position"]).coverage_ala.to_dict()
+    assert len(found) > 700
+    assert found.items() <= covered.items()
+
+
+def test_threads_shards_and_order_change_no_byte(scanned, tmp_path):
+    assert scan(tmp_path, rows(*NAMES[::-1]), "--threads", 3).contents() == scanned.contents()
+    folders = []
+    for name in NAMES:
+        bams = [tmp_path / f"{name}.{shard}.bam" for shard in range(3)]
+        lamprey("shard", *inputs(name), "--out", *bams)
+        for bam in bams:
+            folders.append(bam.with_suffix(".sums"))
+            files = "--pod5", experiment() / f"{name}.pod5", "--bam", bam
+            lamprey("tally", *files, "--sample", name, "--label", name[:-2], "--out", folders[-1])
+    lamprey("scan", "--sums", *folders[::-1], "--out", tmp_path / "joined")
+    assert Scanned(tmp_path / "joined").contents() == scanned.contents()
+
+    damaged = folders[0] / "0.sums"
+    damaged.write_bytes(damaged.read_bytes()[:-3])
+    with pytest.raises(LampreyError, match=r"0\.sums: damaged"):
+        lamprey("scan", "--sums", *folders, "--out", tmp_path / "joined")
+    assert Scanned(tmp_path / "joined").contents() == scanned.contents()
+
+
+def test_where_blocks_end_changes_no_result(scanned, tmp_path, monkeypatch):
+    monkeypatch.setattr(samples, "PAGES_AT_ONCE", 1)
+    again = scan(tmp_path, rows(*NAMES))
+    pd.testing.assert_frame_equal(again.positions, scanned.positions)
+    pd.testing.assert_frame_equal(again.peaks, scanned.peaks)
+
+
+def test_two_runs_of_one_label_give_no_peak(tmp_path, capsys):
+    null = scan(tmp_path, [row(experiment(), name, name) for name in ("ala_1", "ala_2")])
+    assert null.peaks.empty
+    assert (null.folder / "peaks.bed").read_text() == ""
+    assert "sites:" not in capsys.readouterr().out
+
+
+def test_three_classes_and_the_line_that_trains_on_their_peaks(tmp_path, capsys):
+    found = scan(tmp_path / "it's: #1", rows(*NAMES, "gly_1", "gly_2"))
+    assert (abs(found.peaks.position - SITE) <= 2).tolist() == [True] * len(TRNAS)
+    assert "coverage_gly" in found.peaks
+    line = yaml.safe_load(capsys.readouterr().out.splitlines()[-1])
+    assert line == {"sites": {"bed": str(found.folder / "peaks.bed")}}
+
+
+def test_labels_by_read_give_what_separate_files_do(tmp_path):
+    pair = ("ala_1", "uncharged_1")
+    truth = pd.read_csv(experiment() / "true_reads.tsv", sep="\t")
+    truth[truth["sample"].isin(pair)].to_csv(tmp_path / "labels.tsv", sep="\t", index=False)
+    pooled = {"sample": "pool", "label": "", "read_labels": tmp_path / "labels.tsv"}
+    together = scan(
+        tmp_path / "a", [each | pooled for each in rows(*pair, "gly_1")], "--read-fates"
+    )
+    assert together.positions.equals(scan(tmp_path / "b", rows(*pair)).positions)
+    listed = pd.read_csv(together.folder / "read_fates.tsv", sep="\t")
+    assert Counter(listed.fate) == Counter(together.record.samples["pool"].fates)
+
+
+def test_samples_pinned_to_test_or_in_no_class_are_not_read(scanned, tmp_path):
+    absent = [row(tmp_path, "held", "ala", split="test"), row(tmp_path, "other", "gly")]
+    classes = '{"ala": ["ala"], "uncharged": ["uncharged"]}'
+    found = scan(tmp_path, [*rows(*NAMES), *absent], "--classes", classes)
+    assert found.contents() == scanned.contents()
+
+
+def dna_sample(folder, name, reads):
+    made.write_sample(folder, reads, name=name)
+    return row(folder, name, name)
+
+
+def raised(read, base):
+    """The read with a higher current at this one of its bases, counted along the read."""
+    stride, *flags = read.tags["mv"]
+    start, end = read.tags["ts"] + stride * np.flatnonzero(flags)[base : base + 2]
+    signal = read.signal.copy()
+    signal[start:end] += 70
+    return replace(read, signal=signal)
+
+
+def test_a_site_beyond_an_intron_is_found_on_its_own_strand_alone(tmp_path):
+    def both_strands(first):
+        return [made.make_read(first + n, "90M100N90M", reverse=n % 2) for n in range(120)]
+
+    def modified(read):
+        return raised(raised(raised(read, 39), 40), 41) if read.flag else read
+
+    plain = dna_sample(tmp_path, "plain", both_strands(0))
+    found = scan(
+        tmp_path, [plain, dna_sample(tmp_path, "mod", [*map(modified, both_strands(200))])]
+    )
+    exons = [*range(20, 110), *range(210, 300)]
+    assert found.positions.position.tolist() == exons * 2
+    (peak,) = found.peaks.itertuples()
+    assert peak.strand == "-"
+    assert abs(peak.position - exons[-1 - 39]) <= 1
+    assert peak.base == made.reverse_complement(made.REFERENCE[peak.position])
+
+
+def test_what_lies_beyond_the_ends_of_the_reads_gives_no_peak(tmp_path):
+    others = [raised(raised(raised(read, 0), 1), 2) for read in made.make_reads(120)[60:]]
+    sheet = [dna_sample(tmp_path, "a", made.make_reads(60)), dna_sample(tmp_path, "b", others)]
+    assert scan(tmp_path, sheet).peaks.empty
+
+
+OTHER_BASES = made.random_bases(np.random.default_rng(9), 400)
+
+
+@pytest.mark.parametrize(
+    ("reads", "message"),
+    [
+        ([*map(made.unaligned, made.make_reads(6))], "needs reads that are aligned.*6 unaligned"),
+        (made.make_reads(4), "coverage of 5 reads.*b covers 120 positions.*at best .* has 4"),
+        (made.make_reads(6, start=200), "no position and strand is covered by every class"),
+        (made.make_reads(6, reverse=True), "no position and strand is covered by every class"),
+        (made.make_reads(6, bases=OTHER_BASES), "other bases at .* align all samples to one FASTA"),
+        ([read.tagged(ts=900) for read in made.make_reads(6)], "none of the 6 .*stale_moves"),
+    ],
+)
+def test_reads_that_cannot_be_scanned_say_why(tmp_path, reads, message):
+    sheet = [dna_sample(tmp_path, "a", made.make_reads(6)), dna_sample(tmp_path, "b", reads)]
+    with pytest.raises(LampreyError, match=message):
+        scan(tmp_path, sheet)
+    assert not [*tmp_path.glob("scan/*"), *tmp_path.glob(".*")]
+
+
+def test_one_label_and_two_chemistries_are_refused(tmp_path):
+    with pytest.raises(LampreyError, match=r"a scan needs two labels.*found: ala"):
+        scan(tmp_path, rows("ala_1", "ala_2"))
+    with pytest.raises(LampreyError, match="one chemistry at a time"):
+        scan(tmp_path, [*rows("ala_1"), dna_sample(tmp_path, "dna", made.make_reads(6))])
+
+
+def test_the_same_few_bases_in_both_classes_give_a_warning_and_no_peak(tmp_path):
+    found = scan(tmp_path, [dna_sample(tmp_path, n, made.make_reads(6, cigar="30M")) for n in "ab"])
+    assert found.peaks.empty
+    assert found.positions.effect.median() == 0
+    assert "only 30 positions" in found.record.warnings[-1]
+
+
+def test_any_region_can_be_drawn(scanned, tmp_path):
+    name, out = TRNAS[0].name, tmp_path / "region.svg"
+    lamprey("draw", scanned.folder, "--region", f"{name}:{SITE - 1}-{SITE + 4}", "--out", out)
+    texts = [text.rpartition(">")[2] for text in out.read_text().split("</text>")]
+    assert "".join(text for text in texts if text in tuple("ACGU")) == "CCAGGC"
+    for region, message in {
+        f"{name}:1,000-2,000": "lie between",
+        name.lower(): f"did you mean {name}",
+        f"{name}:9-2": "ends before it starts",
+    }.items():
+        with pytest.raises(LampreyError, match=message):
+            lamprey("draw", scanned.folder, "--region", region, "--out", out)

@@ -1,0 +1,85 @@
+"""A simulated barcoded run, as a CRAM with a workbook for its sheet, from start to end."""
+
+import json
+
+import pandas as pd
+import pysam
+import pytest
+import yaml
+from support import interface
+from support.commands import lamprey
+from support.prediction import read_bam
+from support.workflow import SITES, snakemake
+
+from lamprey.corpus.store import TensorCorpus
+from lamprey.errors import LampreyError
+from lamprey.pipeline.planning import make_plan
+
+
+@pytest.fixture(scope="module")
+def pooled(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pooled")
+    lamprey("simulate", "--barcoded", "--reads", 80, "--out", folder)
+    fasta, bam, cram = (str(folder / n) for n in ("reference.fa", "pooled.bam", "pooled.cram"))
+    pysam.view("-C", "-T", fasta, "-o", cram, bam, catch_stdout=False)
+    return folder
+
+
+def project(folder, pooled, samples, **changes):
+    sheet = pd.read_csv(pooled / "samples.tsv", sep="\t").set_index("sample").loc[samples]
+    files = {"pod5": str(pooled / "pooled.pod5"), "bam": str(pooled / "pooled.cram")}
+    sheet.assign(**files | changes).to_excel(folder / "samples.xlsx")
+    config = {
+        "samples": "samples.xlsx",
+        "reference": str(pooled / "reference.fa"),
+        "sites": SITES,
+        "arms": ["kernel"],
+        "sample_shards": {"mixed": 2} if "mixed" in samples else {},
+        "split": {"cross_validate": "never"},
+        "threads": 1,
+    }
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    return folder / "config.yaml"
+
+
+@pytest.mark.parametrize("barcodes", [["barcode03", 3], ["barcode01", None]])
+def test_two_labels_may_not_share_reads(tmp_path, pooled, barcodes):
+    with pytest.raises(LampreyError, match=r"different labels; .* its own barcode"):
+        make_plan([project(tmp_path, pooled, ["uncharged_1", "ala_1"], barcode=barcodes)])
+
+
+@pytest.mark.parametrize(
+    ("barcode", "problem"), [(None, "only one has a barcode"), ("BC03", "the same barcode")]
+)
+def test_a_called_sample_may_not_take_in_anothers_reads(tmp_path, pooled, barcode, problem):
+    samples, barcodes = ["uncharged_1", "ala_1", "mixed"], ["barcode01", "barcode03", barcode]
+    with pytest.raises(LampreyError, match=f"have the same files .*{problem}"):
+        make_plan([project(tmp_path, pooled, samples, barcode=barcodes)])
+
+
+def test_a_scan_and_a_validation_refuse_a_pool_under_two_labels(tmp_path, pooled):
+    project(tmp_path, pooled, ["uncharged_1", "ala_1"], barcode=[None, None])
+    given = "--samples", next(tmp_path.glob("samples.*")), "--out", tmp_path / "out"
+    model = interface.current_formats_folder() / "trees.onnx"
+    for words in (["scan"], ["validate", "--model", model]):
+        with pytest.raises(LampreyError, match="same files but different labels"):
+            lamprey(*words, *given)
+
+
+@pytest.mark.slow
+def test_each_sample_has_only_its_own_reads_in_every_stage(tmp_path, pooled):
+    samples, results = ["uncharged_1", "ala_1", "mixed"], tmp_path / "results"
+    outcome = snakemake(project(tmp_path, pooled, samples), "--cores=2", "-p")
+    readers = [line for line in outcome.commands if "pooled.cram" in line]
+    assert len(readers) == 1 and readers[0].startswith("lamprey demux")
+    owner = pd.read_csv(pooled / "true_reads.tsv", sep="\t").set_index("read_id")["sample"]
+    chunks = TensorCorpus.open(results / "corpus").table.to_pandas()
+    assert len(chunks) > 120 and list(owner[chunks["read_id"]]) == list(chunks["sample"])
+    called = read_bam(results / "predictions/mixed/calls.bam")
+    assert {record.query_name for record in called} == set(owner.index[owner == "mixed"])
+    assert json.loads((results / "checks/mixed.json").read_text())["records"] == len(called)
+    assert "rules out the flow cell" in (results / "report.html").read_text()
+    more = snakemake(
+        project(tmp_path, pooled, [*samples, "gly_1"], label=["uncharged", "ala", "", ""]), "-n"
+    )
+    assert "predict" in more.rules and not {"demux", "levels", "prepare", "train"} & set(more.rules)

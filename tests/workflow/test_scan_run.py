@@ -1,0 +1,97 @@
+"""`sites: scan`, and the run that trains on its peaks."""
+
+import pytest
+from support import interface
+from support.commands import lamprey
+from support.reads import make_reads, unaligned, write_sample
+from support.scans import Scanned, row, scan
+from support.simulated import experiment
+from support.workflow import snakemake, write_project
+
+from lamprey.common.progress import collected_warnings
+from lamprey.errors import LampreyError
+from lamprey.pipeline.planning import make_plan
+
+NAMES = ("ala_1", "ala_2", "uncharged_1", "uncharged_2")
+
+
+def project(folder, names=NAMES, **settings):
+    rows = [row(experiment(), name, name.rpartition("_")[0]).values() for name in names]
+    return write_project(folder, rows, **{"sites": "scan"} | settings)
+
+
+def test_a_scan_plans_only_the_samples_that_it_compares(tmp_path):
+    comparisons = [{"pair": {"ala": ["ala"], "uncharged": ["uncharged"]}}]
+    later = {"arms": ["trees"], "dorado": True, "chunks": {"anchor": "basecall"}}
+    names = (*NAMES, "gly_1", "mixed")
+    plan = make_plan([project(tmp_path, names, sites="Scan", comparisons=comparisons, **later)])
+    assert plan.scanned == {"pair": NAMES}
+    assert tuple(sample.name for sample in plan.samples) == NAMES
+    assert not (plan.trains or plan.predicted or plan.config.dorado)
+    assert plan.config.chunks.anchor == "reference"
+
+
+def test_a_scan_needs_two_labels(tmp_path):
+    with pytest.raises(LampreyError, match=r"a scan needs two labels.*found: ala"):
+        make_plan([project(tmp_path, ("ala_1", "ala_2", "mixed"))])
+
+
+@pytest.mark.parametrize(
+    ("name", "scanned", "splits", "is_flattered"),
+    [
+        ("scan_peak_1", "ala_1", ("", ""), True),
+        ("scan_peak_1", "ala_1", ("test", "test"), False),
+        ("scan_peak_1", "ala_1", ("test", ""), True),
+        ("scan_peak_1", "ala_2", ("test", "test"), True),
+        ("m6A", "ala_1", ("", ""), False),
+    ],
+)
+def test_training_on_peaks_warns_unless_the_test_was_kept_out(
+    tmp_path, name, scanned, splits, is_flattered
+):
+    (tmp_path / "peaks.bed").write_text(f"tRNA-Ala-AGC\t95\t96\t{name}\t50\t+\n")
+    record = Scanned(interface.RECORDS / "0.2.0/scan").record
+    samples = {scanned: record.samples["ala"]}
+    record.model_copy(update={"samples": samples}).save(tmp_path / "scan.json")
+    config = project(tmp_path, sites={"bed": "peaks.bed"}, scan={"max_q": 0.01})
+    sheet, column = tmp_path / "samples.tsv", ("split", "", splits[0], "", splits[1])
+    cells = zip(sheet.read_text().splitlines(), column, strict=True)
+    sheet.write_text("".join(f"{line}\t{cell}\n" for line, cell in cells))
+    with collected_warnings() as warnings:
+        assert make_plan([config]).trains
+    assert any("flatters the test AUROC" in text for text in warnings) == is_flattered
+
+
+@pytest.mark.parametrize(("second", "is_warned"), [("ala_2", False), ("ala_1", True)])
+def test_parts_of_one_run_are_no_replicates(tmp_path, second, is_warned):
+    rows = [row(experiment(), name, name[:-2]) for name in ("uncharged_1", "ala_1", second)]
+    rows[-1]["sample"] = "again"
+    said = " ".join(scan(tmp_path, rows).record.warnings)
+    assert ("replicates of ala (again, ala_1) are of one sequencing run" in said) == is_warned
+
+
+def test_the_check_stops_a_scan_of_unaligned_reads(tmp_path):
+    files = write_sample(tmp_path, [*map(unaligned, make_reads(3))])
+    with pytest.raises(LampreyError, match=r"a scan needs reads that are aligned.*3 unaligned"):
+        lamprey("check", *files, "--for-scan")
+
+
+@pytest.mark.slow
+def test_a_sharded_run_gives_the_commands_files_and_the_line_that_trains(tmp_path):
+    config = project(tmp_path, sample_shards={"ala_1": 2}, scan={"max_q": 0.2})
+    done = snakemake(config, "--cores", 2)
+    assert done.rules == {"check": 4, "shard": 1, "tally": 5, "scan": 1, "report": 1}
+    found = Scanned(tmp_path / "results/scan/all")
+    rows = [row(experiment(), name, name[:-2]) for name in NAMES]
+    assert found.contents() == scan(tmp_path / "by_hand", rows, "--max-q", 0.2).contents()
+    page = (tmp_path / "results/report.html").read_text()
+    assert f"The scan found {len(found.peaks)} peaks" in page
+    assert page.count("<img") == 1 + len(found.peaks)
+
+    config.write_text(f"samples: samples.tsv\n{done.text.splitlines()[-1]}\n")
+    planned = snakemake(config, "--dry-run")
+    assert planned.rules["prepare"] == 4
+    before = found.contents()
+    snakemake(config, "--cores", 2, "results/checks/ala_1.json")
+    assert (tmp_path / "results/superseded").exists()
+    assert Scanned(tmp_path / "results/scan/all").contents() == before
