@@ -81,7 +81,7 @@ def speed(given):
 
 
 def growth(given):
-    for copies in (3, 12, 48):
+    for copies in (5, 50):
         files, reference = tiled(given.data, given.work, copies), given.data / "rrna_m6a/ref.fa"
         show(f"{copies} copies", [scan(files, given.work, "--reference", reference)])
 
@@ -126,7 +126,7 @@ def main():
     parser.add_argument("work", type=lambda path: Path(path).absolute())
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--uncalled4", default="uncalled4", help="the program")
-    parser.add_argument("--copies", type=int, default=3, help="of the reads, for the peer's time")
+    parser.add_argument("--copies", type=int, default=5, help="of the reads, for the peer's time")
     given = parser.parse_args()
     given.work.mkdir(parents=True, exist_ok=True)
     for name in given.only:
