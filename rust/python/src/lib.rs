@@ -16,6 +16,12 @@ use serde::{Serialize, de::DeserializeOwned};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// mimalloc's `mi_option_purge_delay`, which its crate does not name.
+const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
+/// How long freed memory is kept for reuse. At the usual second, a long read's planning and cutting
+/// hold theirs at once. At 100 ms or less, prepare is slower.
+const PURGE_DELAY_MS: std::ffi::c_long = 250;
+
 import_exception!(lamprey.errors, LampreyError);
 
 fn to_python(error: Error) -> PyErr {
@@ -32,6 +38,8 @@ fn to_json(value: &impl Serialize) -> String {
 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    // SAFETY: no other thread uses this allocator before the module is imported.
+    unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY, PURGE_DELAY_MS) };
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("SOURCE_CHECKSUM", env!("SOURCE_CHECKSUM"))?;
     module.add("FATES", FATES.to_vec())?;

@@ -18,7 +18,7 @@ from lamprey.views.encode import model_inputs
 
 NO_CALL = -1
 # Small enough for a network's activations to stay in cache.
-BATCH = 128
+BATCH = 256
 
 
 class Session:

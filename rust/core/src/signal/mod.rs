@@ -6,3 +6,4 @@ pub mod levels_text;
 pub mod normalise;
 pub mod order;
 pub mod refine;
+mod selection;

@@ -1,6 +1,8 @@
 //! Finds the shift and scale that make reads comparable.
 
-use super::{levels::or_zero, order};
+use std::array::from_fn;
+
+use super::{levels::or_zero, order, selection};
 
 /// Makes the median absolute deviation estimate a normal distribution's SD.
 const MAD_TO_SD: f64 = 1.4826;
@@ -93,14 +95,12 @@ fn fit_quantiles(pairs: impl Iterator<Item = (f32, f32)>) -> Option<Scaling> {
 }
 
 fn quantiles(values: &[f32]) -> [f64; 19] {
-    // Floats sort fastest as integers. This mapping keeps their order and is its own inverse.
-    let flip = |bits: i32| bits ^ ((bits >> 31) as u32 >> 1) as i32;
-    let mut keys: Vec<i32> = values.iter().map(|value| flip(value.to_bits() as i32)).collect();
-    keys.sort_unstable();
-    let value = |rank: f64| f64::from(f32::from_bits(flip(keys[rank as usize]) as u32));
-    std::array::from_fn(|step| {
-        let rank = ((step + 1) * (keys.len() - 1)) as f64 / 20.0;
-        value(rank.floor()) + rank.fract() * (value(rank.ceil()) - value(rank.floor()))
+    let ranks: [f64; 19] = from_fn(|step| ((step + 1) * (values.len() - 1)) as f64 / 20.0);
+    let around = ranks.map(|rank| [rank.floor() as usize, rank.ceil() as usize]);
+    let found = selection::ranked(values, around.as_flattened());
+    from_fn(|step| {
+        let (below, above) = (f64::from(found[2 * step]), f64::from(found[2 * step + 1]));
+        below + ranks[step].fract() * (above - below)
     })
 }
 
