@@ -19,7 +19,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// mimalloc's `mi_option_purge_delay`, which its crate does not name.
 const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 /// How long freed memory is kept for reuse. At the usual second, a long read's planning and cutting
-/// hold theirs at once. At 100 ms or less, prepare is slower.
+/// hold theirs at once. At 10 ms, prepare takes a fifth longer.
 const PURGE_DELAY_MS: std::ffi::c_long = 250;
 
 import_exception!(lamprey.errors, LampreyError);

@@ -21,7 +21,7 @@ from lamprey.reads.control_sites import ControlCutter, SampleReads, control_dist
 from lamprey.settings.base import Settings, Threads, UserPath
 from lamprey.settings.classes import Classes, one_class_a_label
 from lamprey.settings.flags import POSITIONAL
-from lamprey.settings.reads import Demuxed, ReadFiles, ReferencePath
+from lamprey.settings.reads import Demuxed, ReferencePath, SkipBadFiles
 from lamprey.settings.split import Pins
 from lamprey.settings.training import Arm, Sampling
 from lamprey.settings.view import ViewSettings
@@ -34,9 +34,7 @@ class Options(Settings):
     corpus: Annotated[UserPath, POSITIONAL] = Field(description="The output of `lamprey merge`.")
     samples: UserPath = Field(description="The sample sheet, which names the corpus's samples.")
     reference: ReferencePath = None
-    skip_bad_files: bool = Field(
-        False, description=ReadFiles.model_fields["skip_bad_files"].description
-    )
+    skip_bad_files: SkipBadFiles = False
     comparisons_of: UserPath | None = Field(
         None, description="A run.json, whose comparisons are scored. Default: one of all labels."
     )

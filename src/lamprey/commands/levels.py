@@ -10,7 +10,13 @@ from lamprey.pipeline.sheet import Sample, read_sheet
 from lamprey.reads.request import Scope
 from lamprey.settings.base import Settings, Several, Threads, UserPath
 from lamprey.settings.chunks import Anchoring
-from lamprey.settings.reads import Demuxed, Filter, ReadFiles, ReferencePath, SiteMotifs
+from lamprey.settings.reads import (
+    Demuxed,
+    Filter,
+    ReferencePath,
+    SiteMotifs,
+    SkipBadFiles,
+)
 
 EXAMPLE = "lamprey levels --samples samples.tsv --reference ref.fa --out levels.json"
 
@@ -23,9 +29,7 @@ class Options(Settings):
     sites: SiteMotifs = SiteMotifs()
     filter: Filter = Filter()
     test_runs: Several[str] = Field((), description="Runs that are held out, and so not used.")
-    skip_bad_files: bool = Field(
-        False, description=ReadFiles.model_fields["skip_bad_files"].description
-    )
+    skip_bad_files: SkipBadFiles = False
     demuxed: Demuxed = ()
     threads: Threads = 0
     out: UserPath = Field(description="The JSON file to write, for `prepare --levels`.")

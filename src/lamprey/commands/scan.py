@@ -14,7 +14,7 @@ from lamprey.scan.samples import SummedComparison, require_usable
 from lamprey.scan.sums import SummedSample, Summing, write_sums
 from lamprey.settings.base import Settings, Several, UserPath
 from lamprey.settings.classes import Classes
-from lamprey.settings.reads import ReadFiles
+from lamprey.settings.reads import SkipBadFiles
 from lamprey.settings.scan import BED_FILE, SCAN_FILES, ScanSettings, settle_classes
 
 EXAMPLE = """lamprey scan --samples samples.tsv --reference ref.fa --out scan
@@ -31,9 +31,7 @@ class Options(Settings):
     )
     scan: ScanSettings
     summing: Summing
-    skip_bad_files: bool = Field(
-        False, description=ReadFiles.model_fields["skip_bad_files"].description
-    )
+    skip_bad_files: SkipBadFiles = False
     out: UserPath = Field(description="The folder for the tables of positions and peaks.")
 
 

@@ -55,7 +55,7 @@ def draw_traces(
         reads = OpenReads(source.files, scratch, threads, source.scope.reference)
         chemistry = reads.chemistry(anchoring.molecule)
         chemistries[chemistry] = source.name
-        require_one_chemistry(chemistries)
+        require_one_chemistry(chemistries, "train on")
         runs = [source.run or run["acquisition_id"] for run in reads.runs]
         held_out = [place for place, run in enumerate(runs) if run in test_runs]
         if len(held_out) == len(runs):

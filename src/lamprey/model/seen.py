@@ -8,12 +8,11 @@ from lamprey.common.arrays import Array
 from lamprey.common.words import counted, listing
 from lamprey.corpus.comparison import ComparisonRows
 from lamprey.corpus.split import TRAIN
+from lamprey.model.familiar import LETTERS, flanked
 from lamprey.settings.base import Settings
-from lamprey.settings.chunks import KMER_FLANK
 
 # A context is the site with this many bases on each side.
 FLANK = 2
-LETTERS = "ACGTN"
 MOST_NAMED = 20
 
 
@@ -59,7 +58,7 @@ class Seen(Settings):
             samples=named("sample"),
             runs=named("run"),
             references=named("reference"),
-            contexts=_contexts(corpus.chunks.kmer[rows, KMER_FLANK - FLANK :][:, : 2 * FLANK + 1]),
+            contexts=_contexts(flanked(corpus.chunks.kmer, (FLANK, FLANK))[rows]),
         )
 
     def __str__(self) -> str:

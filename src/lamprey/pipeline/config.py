@@ -22,7 +22,7 @@ from lamprey.settings.calls import (
 )
 from lamprey.settings.channels import Channel
 from lamprey.settings.chunks import Bases, ChunkSettings, StoreMaps
-from lamprey.settings.reads import Accounting, Filter, ReadFiles, ReferencePath, Sites
+from lamprey.settings.reads import Accounting, Filter, ReferencePath, Sites, SkipBadFiles
 from lamprey.settings.scan import ScanSettings
 from lamprey.settings.simulation import Simulation
 from lamprey.settings.split import CrossValidate, SplitSettings
@@ -47,9 +47,7 @@ class FilterStage(Filter):
 
 
 class Reading(Accounting):
-    skip_bad_files: bool = Field(
-        False, description=ReadFiles.model_fields["skip_bad_files"].description
-    )
+    skip_bad_files: SkipBadFiles = False
 
 
 class ChunkStorage(ChunkSettings):

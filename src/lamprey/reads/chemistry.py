@@ -78,11 +78,11 @@ def detect(
     return combine(found_in_runs)
 
 
-def require_one_chemistry(samples: Mapping[Chemistry, str]) -> None:
+def require_one_chemistry(samples: Mapping[Chemistry, str], work: str) -> None:
     """Stops if two chemistries, each given with the name of a sample, contradict each other."""
     if mismatch := find_mismatch(samples):
         found = " but ".join(f"{samples[chemistry]} is {chemistry}" for chemistry in mismatch)
-        raise LampreyError(f"sample {found}; train on one chemistry at a time")
+        raise LampreyError(f"sample {found}; {work} one chemistry at a time")
 
 
 def _molecule_evidence(runs: Sequence[RunInfo], models: set[str]) -> dict[str, Molecule]:

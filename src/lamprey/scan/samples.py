@@ -7,9 +7,9 @@ from pathlib import Path
 
 from lamprey.common.extension import native
 from lamprey.common.words import counted, listing
-from lamprey.corpus.chemistry import find_mismatch
 from lamprey.corpus.fates import Fates
 from lamprey.errors import LampreyError
+from lamprey.reads.chemistry import require_one_chemistry
 from lamprey.scan.positions import PositionSums
 from lamprey.scan.sums import SUMS_FILE, Sums, label_file
 from lamprey.settings.classes import Classes
@@ -108,9 +108,7 @@ class SummedComparison:
 
     def _only_molecule(self) -> str:
         samples = {sums.chemistry: sums.sample for sums in self.parts.values()}
-        if pair := find_mismatch(samples):
-            found = " but ".join(f"{samples[kind]} is {kind}" for kind in pair)
-            raise LampreyError(f"sample {found}; scan one chemistry at a time")
+        require_one_chemistry(samples, "scan")
         return next(iter(samples)).molecule
 
     def _nothing_covered(self, covered: list[int], deepest: int) -> str:

@@ -24,6 +24,7 @@ MovesBams = Annotated[
     Several[UserPath],
     Field(description="The basecaller's BAM, where the aligned one lost its move tables."),
 ]
+SkipBadFiles = Annotated[bool, Field(description="Go on without POD5s and BAMs that do not open.")]
 Barcode = Annotated[str, Field(description="Use only this barcode's records, such as barcode07.")]
 BarcodeTable = Annotated[
     UserPath | None,
@@ -43,9 +44,7 @@ class ReadFiles(Settings):
         min_length=1, description="BAM, CRAM or SAM files of those reads."
     )
     moves_bam: MovesBams = ()
-    skip_bad_files: bool = Field(
-        False, description="Go on without POD5s and BAMs that do not open."
-    )
+    skip_bad_files: SkipBadFiles = False
     barcode: Barcode = ""
     barcode_table: BarcodeTable = None
 

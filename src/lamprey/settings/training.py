@@ -34,7 +34,7 @@ _ALL: tuple[InputKind, ...] = ("signal", "sequence", "features")
 MODELS = {
     "trees": ModelInfo("gradient-boosted trees", _FEATURES, "trees", sections=("boosting",)),
     "kernel": ModelInfo("kernel ridge regression", _FEATURES, "kernel", sections=("kernel",)),
-    "feature_net": ModelInfo("a small dense network", _FEATURES),
+    "feature_net": ModelInfo("a small network over the features", _FEATURES),
     "cnn": ModelInfo("a compact convolutional network", _ALL),
     "conv_lstm": ModelInfo("convolutions, then a two-way LSTM", _ALL),
     "tcn": ModelInfo("residual dilated convolutions", _ALL),

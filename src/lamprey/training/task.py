@@ -174,7 +174,7 @@ class Job:
 @dataclass(frozen=True, eq=False)
 class Trained:
     make_graph: Callable[[], onnx.ModelProto]
-    """It takes seconds for a network, and a fold needs no graph."""
+    """It is made on demand, since a fold needs no graph."""
     history: History
     val_logits: Array
     """By the library that trained the model."""

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import Field
-
 from lamprey.common.progress import log, warn
 from lamprey.pipeline.layout import Layout, filled, shard_names
 from lamprey.pipeline.sheet import Sample
@@ -15,7 +13,7 @@ from lamprey.predict.settings import Scoring
 from lamprey.settings.base import Settings, Share
 from lamprey.settings.calls import AcrossChemistries, SiteChoice
 from lamprey.settings.chunks import Molecule
-from lamprey.settings.reads import Filter, ReadFiles, ReferencePath
+from lamprey.settings.reads import Filter, ReferencePath, SkipBadFiles
 
 
 class SheetReading(Settings):
@@ -26,9 +24,7 @@ class SheetReading(Settings):
     across_chemistries: AcrossChemistries = False
     sites: SiteChoice = SiteChoice()
     filter: Filter = Filter()
-    skip_bad_files: bool = Field(
-        False, description=ReadFiles.model_fields["skip_bad_files"].description
-    )
+    skip_bad_files: SkipBadFiles = False
     max_failure_fraction: Share = Scoring.model_fields["max_failure_fraction"]  # type: ignore[assignment]
 
     def scoring(self, model: Path, sample: Sample) -> Scoring:
