@@ -14,7 +14,7 @@ def task_of(corpus, classes=None, seed=1, **settings):
     return Task.of(corpus, classes or {}, Arm.model_validate(nest(Arm, settings)), seed)
 
 
-def train_network(task, checkpoint, device="cpu", workers=0):
+def train_network(task, checkpoint, device="cpu", workers=None):
     """The network and its history, without the seconds that its ONNX graph takes."""
     from lamprey.training.cards import taken_cards
     from lamprey.training.loop import train

@@ -1,5 +1,7 @@
 """Training on a GPU. `make gpu` runs these."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -10,11 +12,12 @@ from support.stages import finish, task_of, train_network, train_until_step
 from lamprey.arms.records import History
 from lamprey.corpus.store import TensorCorpus
 from lamprey.model.runtime import ModelFile
-from lamprey.training import loop
+from lamprey.training import held, learner, loop
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 DEVICE = "cuda"
+NETWORKS = "feature_net", "cnn", "conv_lstm", "tcn"
 FLAGS = "--width", 8, "--epochs", 6, "--learning-rate", 0.01, "--threads", 3
 
 
@@ -28,7 +31,7 @@ def trained(corpus, out, *flags):
     return History.load(out / "history.json")
 
 
-@pytest.mark.parametrize("model", ["feature_net", "cnn", "conv_lstm", "tcn"])
+@pytest.mark.parametrize("model", NETWORKS)
 def test_each_network_learns_in_mixed_precision(corpus, tmp_path, model):
     history = trained(corpus, tmp_path / "arm", "--model", model, "--device", DEVICE)
     assert history.device == DEVICE and history.epochs[-1].val_auroc > 0.9
@@ -38,6 +41,44 @@ def test_each_network_learns_in_mixed_precision(corpus, tmp_path, model):
 def test_two_gpus_learn_together(corpus, tmp_path):
     flags = "--device", DEVICE, "--ranks", 2, "--loader-workers", 1
     assert trained(corpus, tmp_path / "arm", *flags).epochs[-1].val_auroc > 0.9
+
+
+def losses(task, checkpoint):
+    return [epoch.train_loss for epoch in train_network(task, checkpoint, DEVICE)[1].epochs]
+
+
+@pytest.mark.parametrize("model", [*NETWORKS, "dorado"])
+def test_replayed_steps_are_the_plain_ones(corpus, tmp_path, monkeypatch, model):
+    """The batches are of two sizes, so two graphs take turns."""
+    task = task_of(corpus, model=model, width=8, epochs=3, batch_size=36, mixed_precision=False)
+    replayed = losses(task, tmp_path / "replayed")
+    monkeypatch.setattr(learner, "repeated_on", lambda _, work: lambda batch: work(on_gpu(batch)))
+    np.testing.assert_allclose(replayed, losses(task, tmp_path / "plain"), atol=1e-3)
+
+
+def on_gpu(batch):
+    return {name: tensor.to(DEVICE) for name, tensor in batch.items()}
+
+
+def test_chunks_that_do_not_fit_train_alike(corpus, tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", "lamprey")
+    flags = "--device", DEVICE, "--no-mixed-precision"
+    runs = [trained(corpus, tmp_path / "held", *flags)]
+    monkeypatch.setattr(held, "SHARE_OF_FREE_MEMORY", 0)
+    runs.append(trained(corpus, tmp_path / "loaded", *flags))
+    assert caplog.text.count("copying the chunks to the GPU") == 1
+    np.testing.assert_allclose(*([e.train_loss for e in run.epochs] for run in runs), atol=1e-3)
+
+
+def test_a_finished_fit_holds_no_chunks(corpus, tmp_path):
+    """Each fold of a cross-validation is a fit, and must find the card's memory free."""
+    gc.collect()
+    gc.disable()
+    try:
+        losses(task_of(corpus, width=8, epochs=2), tmp_path / "checkpoint")
+        assert not any(type(each) is held.HeldInputs for each in gc.get_objects())
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("has_bfloat16", [True, False])
@@ -51,8 +92,8 @@ def test_a_stopped_run_resumes_to_the_same_loss(corpus, tmp_path, monkeypatch, h
     train_until_step(task, tmp_path / "resumed", monkeypatch, 9, DEVICE)
     _, resumed = train_network(task, tmp_path / "resumed", DEVICE)
     assert resumed.resumed
-    losses = [[epoch.train_loss for epoch in run.epochs] for run in (unbroken, resumed)]
-    np.testing.assert_allclose(*losses, atol=0.02)
+    courses = [[epoch.train_loss for epoch in run.epochs] for run in (unbroken, resumed)]
+    np.testing.assert_allclose(*courses, atol=0.02)
 
 
 def test_a_gpu_and_the_cpu_export_the_same_model(corpus, tmp_path):

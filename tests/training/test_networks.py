@@ -10,7 +10,7 @@ from lamprey.errors import LampreyError
 from lamprey.model.runtime import Session
 from lamprey.settings.training import MODELS, NetworkSettings
 from lamprey.training import batches
-from lamprey.training.objective import make_loss, row_losses
+from lamprey.training.objective import Objective, row_losses
 from lamprey.training.optimiser import AdamW
 from lamprey.training.schedule import best_epoch, learning_rate
 from lamprey.training.start import initial_network
@@ -197,7 +197,8 @@ def test_losses_by_hand():
     assert loss() == pytest.approx((first + second) / 2)
     # Of 18 training rows 12 are of the first class, so the classes weigh 0.75 and 1.5.
     uneven, rows = planted.planted(30), np.array([0, 10])
-    weighted = make_loss(task_of(uneven, model="feature_net"))(logits, rows).item()
+    objective = Objective(task_of(uneven, model="feature_net"))
+    weighted = objective(logits, objective.labels(rows)).item()
     assert weighted == pytest.approx((0.75 * first + 1.5 * second) / 2)
     assert loss(loss="focal") == pytest.approx((0.04 * first + 0.25 * second) / 2)
     smoothed = 0.9 * first - 0.1 * np.log(0.2)

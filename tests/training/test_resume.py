@@ -133,6 +133,7 @@ def test_one_worker_serves_every_epoch_and_changes_no_weight(
     monkeypatch.setattr(Checkpoint, "save", note_workers)
     network, _ = train_network(task_of(corpus, **SETTINGS), tmp_path / "checkpoint", workers=1)
     assert [kind for kind, _ in workers] == [multiprocessing.context.ForkServerProcess]
+    assert not multiprocessing.active_children()
     assert_same_weights(network, unbroken[0])
 
 

@@ -188,5 +188,7 @@ class Hardware(Settings):
     )
     ranks: PositiveInt = Field(1, description="Processes that train together, one a GPU.")
     loader_workers: NonNegativeInt | None = Field(
-        None, description="Processes that load batches for each. Default: none on CPU."
+        None,
+        description="Processes that load batches for each. Default: none on the CPU, or where "
+        "the chunks are held on the GPU.",
     )

@@ -4,7 +4,7 @@ import multiprocessing
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -55,6 +55,11 @@ def epoch_batches(
     for step in range(first_step, steps):
         batch = rows[step * len(rows) // steps : (step + 1) * len(rows) // steps]
         yield np.sort(np.resize(batch, max(len(batch), 2 * ranks))[rank::ranks])
+
+
+class Batches(Protocol):
+    def __call__(self, batches: Iterable[Array], epoch: int | None = None) -> Iterator[TensorBatch]:
+        """Yields each batch on the device, augmented if for an epoch. `row` stays on the CPU."""
 
 
 class _Request(NamedTuple):
@@ -108,7 +113,6 @@ class Loader:
             )
 
     def __call__(self, batches: Iterable[Array], epoch: int | None = None) -> Iterator[TensorBatch]:
-        """Yields each batch on the device, augmented if for an epoch. `row` stays on the CPU."""
         self._requests.pending = (_Request(rows, epoch) for rows in batches)
         with _any_number_of_workers():
             loaded = iter(self._loader)

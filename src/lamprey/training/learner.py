@@ -5,36 +5,32 @@ from typing import cast
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from lamprey.common.arrays import Array, blocks
-from lamprey.training.batches import Loader, TensorBatch
+from lamprey.common.progress import log
+from lamprey.training.batches import Batches, Loader, TensorBatch
 from lamprey.training.checkpoint import Tensors
-from lamprey.training.objective import make_loss
+from lamprey.training.held import HeldInputs, can_hold
 from lamprey.training.optimiser import AdamW
+from lamprey.training.passes import Passes
 from lamprey.training.ranks import Rank
+from lamprey.training.replay import repeated_on
 from lamprey.training.start import initial_network
 from lamprey.training.task import Task
 
-SCORING_BATCH = 256
+SCORING_BATCH = {"cpu": 256, "cuda": 4096}
 
 
 class Learner:
     def __init__(self, task: Task, rank: Rank) -> None:
         self._task, self._rank, self._settings = task, rank, task.config.arm.network
         self.network = initial_network(task).to(rank.device)
-        self._replica: nn.Module = self.network
-        if rank.count > 1:
-            self._replica = DistributedDataParallel(self.network)
-        self._parameters = list(self.network.parameters())
+        self._named = dict(self.network.named_parameters())
+        self._parameters = list(self._named.values())
         self._optimiser = AdamW(self._parameters, self._settings.weight_decay)
-        self._is_mixed = rank.on_cuda and self._settings.mixed_precision
-        # Only float16 needs its gradients scaled, and only older GPUs need float16.
-        is_half = self._is_mixed and not torch.cuda.is_bf16_supported(including_emulation=False)
-        self._precision = torch.float16 if is_half else torch.bfloat16
-        self._scaler = torch.GradScaler(rank.device.type, enabled=is_half)
-        self._loss = make_loss(task)
-        self.loader = Loader(task, rank.device, rank.loader_workers)
+        self.passes = Passes(self.network, task, rank.device)
+        self._scaler, self._both = self.passes.scaler, repeated_on(rank.device, self.passes.both)
+        self.loader = _batches_for(task, rank)
 
     def seed_dropout(self, step: int) -> None:
         """Seeds dropout from the step's number alone, so that no generator needs saving."""
@@ -44,17 +40,13 @@ class Learner:
         )
         seed_device(int(seed.generate_state(1)[0]))
 
-    def forward(self, batch: TensorBatch) -> Tensor:
-        """Returns the batch's loss."""
-        rows = batch.pop("row").numpy()
-        with torch.autocast(self._rank.device.type, self._precision, enabled=self._is_mixed):
-            logits = self._replica(batch)
-        return self._loss(logits, rows)
-
-    def backward(self, loss: Tensor) -> None:
-        for parameter in self._parameters:
-            parameter.grad = None
-        self._scaler.scale(loss).backward()
+    def find_gradients(self, labelled: TensorBatch) -> Tensor:
+        """Gives each parameter its gradient over all ranks, and returns this rank's loss."""
+        found = self._both(labelled)
+        for name, parameter in self._named.items():
+            parameter.grad = found[name]
+        self._rank.average([found[name] for name in self._named])
+        return found["loss"]
 
     def update(self, learning_rate: float) -> None:
         # The scaler takes any object with an optimiser's `param_groups` and `step`.
@@ -96,11 +88,21 @@ class Learner:
             self._scaler.load_state_dict({name: value.item() for name, value in scaler.items()})
 
 
+def _batches_for(task: Task, rank: Rank) -> Batches:
+    workers = rank.loader_workers
+    if workers is None and rank.on_cuda:
+        if can_hold(task, torch.cuda.mem_get_info(rank.device)[0]):
+            log.info("copying the chunks to the GPU")
+            return HeldInputs(task, rank.device)
+        workers = rank.threads - 1
+    return Loader(task, rank.device, workers or 0)
+
+
 @torch.no_grad()
-def network_logits(network: nn.Module, task: Task, rows: Array, loader: Loader) -> Array:
-    network.eval()
+def network_logits(network: nn.Module, task: Task, rows: Array, loader: Batches) -> Array:
+    size = SCORING_BATCH[next(network.eval().parameters()).device.type]
     logits, done = np.empty((len(rows), len(task.config.classes)), np.float32), 0
-    for batch in loader(blocks(rows, SCORING_BATCH)):
+    for batch in loader(blocks(rows, size)):
         count = len(batch.pop("row"))
         logits[done : done + count] = network(batch).cpu().numpy()
         done += count

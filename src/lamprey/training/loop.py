@@ -96,11 +96,10 @@ class Loop:
         rows = epoch_batches(self._task, epoch, start.steps, rank.number, rank.count)
         for done, batch in enumerate(learner.loader(rows, epoch), start.steps + 1):
             learner.seed_dropout(epoch * self._steps + done)
-            loss = learner.forward(batch)
-            learner.backward(loss)
+            loss = learner.find_gradients(learner.passes.labelled(batch))
             now = epoch + (done - 0.5) / self._steps
             learner.update(learning_rate(now, start.epochs, self._settings, self._watched))
-            loss_sum += loss.detach()
+            loss_sum += loss
             report(epoch * self._steps + done)
             if done % STEPS_BETWEEN_CHECKS == 0 or done == self._steps:
                 self._note_steps(done, loss_sum.item())

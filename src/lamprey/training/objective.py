@@ -1,33 +1,29 @@
 """The loss that a network minimises."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lamprey.common.arrays import Array
 from lamprey.settings.training import NetworkSettings
+from lamprey.training.batches import TensorBatch
 from lamprey.training.task import Task
 
-# Takes a batch's logits and its rows of the corpus.
-Loss = Callable[[Tensor, Array], Tensor]
 
+class Objective:
+    """The mean loss of a batch, with each row weighted by its class and confidence."""
 
-def make_loss(task: Task) -> Loss:
-    """Returns the mean loss of a batch, with each row weighted by its class and confidence."""
-    class_weights = task.class_weights(task.train_rows)
+    def __init__(self, task: Task) -> None:
+        self._task, self._class_weights = task, task.class_weights(task.train_rows)
 
-    def loss(logits: Tensor, rows: Array) -> Tensor:
-        classes = task.targets[rows].astype(np.int64)
-        row_weights = (class_weights[classes] * task.confidence_in(rows)).astype(np.float32)
-        targets, weights = (
-            torch.from_numpy(array).to(logits.device, non_blocking=True)
-            for array in (classes, row_weights)
-        )
-        return (row_losses(logits.float(), targets, task.config.arm.network) * weights).mean()
+    def labels(self, rows: Array) -> TensorBatch:
+        targets = self._task.targets[rows].astype(np.int64)
+        weights = (self._class_weights[targets] * self._task.confidence_in(rows)).astype(np.float32)
+        return {"target": torch.from_numpy(targets), "weight": torch.from_numpy(weights)}
 
-    return loss
+    def __call__(self, logits: Tensor, labels: TensorBatch) -> Tensor:
+        each = row_losses(logits.float(), labels["target"], self._task.config.arm.network)
+        return (each * labels["weight"]).mean()
 
 
 def row_losses(logits: Tensor, targets: Tensor, settings: NetworkSettings) -> Tensor:

@@ -35,15 +35,13 @@ class Rank:
     # The GPU of each rank, or none on the CPU.
     cards: tuple[int, ...]
     threads: int
-    loader_workers: int
+    # None leaves it to the learner.
+    loader_workers: int | None
 
     @classmethod
     def first(cls, hardware: Hardware, all_threads: int, cards: tuple[int, ...] = ()) -> Self:
         threads = max(all_threads // hardware.ranks, 1)
-        workers = hardware.loader_workers
-        if workers is None:
-            workers = threads - 1 if cards else 0
-        return cls(0, hardware.ranks, cards, threads, workers)
+        return cls(0, hardware.ranks, cards, threads, hardware.loader_workers)
 
     @property
     def on_cuda(self) -> bool:
@@ -61,6 +59,15 @@ class Rank:
 
     def share_of(self, rows: Array) -> Array:
         return np.array_split(rows, self.count)[self.number]
+
+    def average(self, tensors: list[torch.Tensor]) -> None:
+        """Sets each to its mean over the ranks. They are small, so they travel as one."""
+        if self.count > 1:
+            flat = torch.cat([tensor.flatten() for tensor in tensors]) / self.count
+            dist.all_reduce(flat)
+            means = flat.split([tensor.numel() for tensor in tensors])
+            for tensor, mean in zip(tensors, means, strict=True):
+                tensor.copy_(mean.view_as(tensor))
 
     def joined(self, part: Array) -> Array:
         """Returns every rank's part, in order."""

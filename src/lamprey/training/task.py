@@ -93,8 +93,11 @@ class Task:
         return f"val_{self.config.arm.network.checkpoint_metric}"
 
     def dataset(self, augment: AugmentConfig | None = None, epoch: int = 0) -> ChunkDataset:
-        view, seed = self.config.view, self.config.seed + (epoch << 32)
+        view, seed = self.config.view, self.epoch_seed(epoch)
         return ChunkDataset(self.corpus, augment, view, seed=seed, training_rows=self.train_rows)
+
+    def epoch_seed(self, epoch: int) -> int:
+        return self.config.seed + (epoch << 32)
 
     def class_weights(self, rows: Array) -> Array:
         """Returns each class's weight in the loss over these rows, where they average 1.

@@ -12,7 +12,7 @@ from lamprey.training.learner import Learner
 from lamprey.training.ranks import Rank
 from lamprey.training.task import Task
 
-WARM_UP_STEPS = 5
+WARM_UP_STEPS = 10
 
 
 class Stopwatch:
@@ -34,12 +34,18 @@ def time_steps(task: Task, rank: Rank, steps: int) -> tuple[dict[str, float], in
     rows = islice(_endless_batches(task), WARM_UP_STEPS + steps)
     watch, chunks = Stopwatch(rank), 0
     for step, batch in enumerate(learner.loader(rows, epoch=0), 1):
-        watch.lap("waiting for the loader")
         chunks += len(batch["row"])
-        loss = learner.forward(batch)
-        watch.lap("forward")
-        learner.backward(loss)
-        watch.lap("backward")
+        labelled = learner.passes.labelled(batch)
+        watch.lap("waiting for the loader")
+        if rank.on_cuda:
+            # A GPU replays the two as one.
+            learner.find_gradients(labelled)
+            watch.lap("forward and backward")
+        else:
+            loss = learner.passes.forward(labelled)
+            watch.lap("forward")
+            learner.passes.backward(loss)
+            watch.lap("backward")
         learner.update(settings.learning_rate)
         watch.lap("optimiser")
         if step == WARM_UP_STEPS:

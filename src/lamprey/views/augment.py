@@ -10,7 +10,7 @@ from lamprey.settings.chunks import CONTEXT, KMER_FLANK, UNKNOWN_BASE, ChunkSpec
 from lamprey.settings.training import AugmentConfig
 from lamprey.settings.view import View
 from lamprey.views.frame import BaseMap, Frame
-from lamprey.views.warp import NOISE_STARTS, ONE, Warp
+from lamprey.views.warp import NOISE_STARTS, ONE, Warp, stretch_steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Draft:
 
     def time_stretch(self, factors: Array) -> None:
         """Repeats or drops samples. Interpolating would smooth the noise, which is information."""
-        steps, focus = np.rint(ONE / factors).astype(np.int32), self._frame.focus
+        steps, focus = stretch_steps(factors), self._frame.focus
         self._signal.step[:], self._signal.origin[:] = steps, focus * (ONE - steps)
         exact = (ONE / steps).astype(np.float32)[:, None]
         for row, name in enumerate(self._spec.channels):

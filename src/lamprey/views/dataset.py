@@ -56,14 +56,19 @@ class ChunkDataset:
         rows, spec = np.ascontiguousarray(rows, np.int64), self.corpus.spec
         frame = cut_frame(self.corpus.chunks.take(rows), spec, self.view)
         if self._augment:
-            seed = None if self._seed is None else [self._seed, zlib.crc32(rows.data)]
-            frame = self._augment(frame, np.random.default_rng(seed))
+            frame = self._augment(frame, batch_random(self._seed, rows))
         return encode(frame, spec, self.view) | {"row": rows}
 
     @staticmethod
     def collate(batch: Inputs) -> Inputs:
         """Batches arrive whole."""
         return batch
+
+
+def batch_random(seed: int | None, rows: Array) -> np.random.Generator:
+    """Returns the generator of a batch's augmentations."""
+    checksum = zlib.crc32(np.ascontiguousarray(rows, np.int64).data)
+    return np.random.default_rng(None if seed is None else [seed, checksum])
 
 
 def _training_rows(corpus: TensorCorpus) -> Array:

@@ -29,11 +29,16 @@ class Warp:
 
     def applied(self) -> Array:
         _, channels, width = shape = self._values.shape
-        draws, stride = _draws(channels * width), 0 if self._shares_noise else width
+        draws, stride = noise_draws(channels * width), 0 if self._shares_noise else width
         flat = native.warp(self._values, self._edits, self.gain, draws, self.deviations, stride)
         return flat.reshape(shape)
 
 
+def stretch_steps(factors: Array) -> Array:
+    """Returns the step through a chunk's samples that stretches it by each factor."""
+    return np.rint(ONE / factors).astype(np.int32)
+
+
 @cache
-def _draws(length: int) -> Array:
+def noise_draws(length: int) -> Array:
     return np.random.default_rng(length).standard_normal(NOISE_STARTS + length, np.float32)
