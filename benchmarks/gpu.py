@@ -2,7 +2,7 @@
 
 The corpus is simulated reads, copied to the size asked for. Without a GPU, nothing is measured.
 
-    python benchmarks/gpu.py [--chunks 1000000] [--work /scratch]
+    python benchmarks/gpu.py [--chunks 1000000] [--work /scratch] [--leech ~/leech/bin/leech]
 """
 
 import argparse
@@ -15,22 +15,34 @@ from statistics import mean, median
 from tempfile import TemporaryDirectory
 from threading import Event, Thread
 
-from accuracy import merged, simulated_config
+from accuracy import SIMULATED, merged, simulated_config
 from corpus import grow
-from timing.process import run
-from timing.tools import epoch_seconds
+from timing import tools
+from timing.process import Run, run
+from timing.workloads import Source
 
 from lamprey.arms.records import CONFIG_FILE, ArmConfig
 from lamprey.corpus.store import TensorCorpus
 from lamprey.settings.simulation import Simulation
-from lamprey.training.cards import visible_cards
+from lamprey.training.batches import BATCH_LIMITS
+from lamprey.training.cards import Card, visible_cards
 
-NETWORKS = ("feature_net", "cnn", "conv_lstm", "tcn")
+ARMS = {
+    "`cnn`": ("--model", "cnn"),
+    "`cnn`, through three loader processes": ("--model", "cnn", "--loader-workers", 3),
+    "`feature_net`": ("--model", "feature_net"),
+    "`conv_lstm`": ("--model", "conv_lstm"),
+    "`tcn`": ("--model", "tcn"),
+}
 EPOCHS = 4
+# The threads of a workflow's job.
+CORES = sorted(os.sched_getaffinity(0))[:4]
+READS = Simulation(reads=2000)
+LEECH_COPIES = range(20)
 
 
 class BusyShare(Thread):
-    """Asks the driver, twice a second, for the share of time in which a kernel was running."""
+    """Asks the driver, four times a second, for the share of time in which a kernel was running."""
 
     def __init__(self, uuid: str) -> None:
         super().__init__(daemon=True)
@@ -40,7 +52,7 @@ class BusyShare(Thread):
         self.start()
 
     def run(self) -> None:
-        while not self.ended.wait(0.5):
+        while not self.ended.wait(0.25):
             percent = subprocess.check_output([*self._query, "--format=csv,noheader,nounits"])
             self._samples.append((time.perf_counter() - self._start, float(percent) / 100))
 
@@ -48,17 +60,41 @@ class BusyShare(Thread):
         return mean([share for at, share in self._samples if first <= at <= last] or [float("nan")])
 
 
-def measure(corpus: Path, model: str, uuid: str) -> str:
-    """The first epoch holds the start-up, and is left out."""
-    arm, busy = corpus.with_name(model), BusyShare(uuid)
-    flags = ["--model", model, "--epochs", EPOCHS, "--patience", EPOCHS, "--device", "cuda"]
-    command = [sys.executable, "-m", "lamprey", "train", corpus, *flags, "--out", arm]
-    done = run(["env", f"CUDA_VISIBLE_DEVICES=GPU-{uuid}", *command], os.sched_getaffinity(0))
+def watched(command: tools.Command, card: Card) -> tuple[Run, BusyShare]:
+    busy = BusyShare(card.uuid)
+    done = run(["env", f"CUDA_VISIBLE_DEVICES=GPU-{card.uuid}", *command], CORES)
     busy.ended.set()
-    ends = [at for at, line in done.lines if line.startswith("epoch ")]
-    chunks = sum(ArmConfig.load(arm / CONFIG_FILE).training_chunks)
-    rate = chunks / median(epoch_seconds(done, EPOCHS))
-    return f"| `{model}` | {rate:,.0f} | {busy.between(ends[0], ends[-1]):.0%} |"
+    return done, busy
+
+
+def row(name: str, chunks: int, done: Run, busy: BusyShare) -> str:
+    """The first epoch holds the start-up, and is left out of the rate."""
+    first, *_, last = tools.epoch_ends(done, EPOCHS)
+    rate, share = chunks / median(tools.epoch_seconds(done, EPOCHS)), busy.between(first, last)
+    return f"| {name} | {chunks:,} | {rate:,.0f} | {share:.0%} | {first:.0f} |"
+
+
+def lamprey_row(name: str, corpus: Path, card: Card) -> str:
+    arm = corpus.with_name("arm")
+    flags = [*ARMS[name], "--epochs", EPOCHS, "--device", "cuda", "--out", arm]
+    timed = watched([sys.executable, "-m", "lamprey", "train", corpus, *flags], card)
+    return row(name, sum(ArmConfig.load(arm / CONFIG_FILE).training_chunks), *timed)
+
+
+def leech_row(leech: Path, work: Path, card: Card) -> str:
+    """leech cuts copies of the same reads, and trains at lamprey's batch size."""
+    inputs: tools.Command = []
+    for label, (sample,) in zip("ab", SIMULATED.bams, strict=True):
+        files = (work / SIMULATED.folder / f"{sample}.{ending}" for ending in ("pod5", "bam"))
+        reads = Source(True, *files, None, SIMULATED.motif, SIMULATED.offset)
+        copies = reads.tiled(LEECH_COPIES, work)
+        run(tools.leech_prepare(leech, copies, work / label, label=label), CORES)
+        inputs += ["-i", f"{label}={work / label}/all.npz"]
+    run([leech, "data", "merge", *inputs, "--seed", 1, "-o", work / "leech"], CORES)
+    flags = "--epochs", EPOCHS, "--batch-size", BATCH_LIMITS[1], "--mixed-precision"
+    command = tools.leech_train(leech, work / "leech", copies, work / "model", *flags, on="cuda")
+    chunks = tools.leech_chunks(work / "leech" / "train.npz")
+    return row("leech's ConvLSTMDwell", chunks, *watched(command, card))
 
 
 def main() -> None:
@@ -67,19 +103,21 @@ def main() -> None:
     )
     parser.add_argument("--chunks", type=int, default=1_000_000)
     parser.add_argument("--work", type=Path, help="a folder with room for 3 kB a chunk")
+    parser.add_argument("--leech", type=Path, help="its executable")
     options = parser.parse_args()
     if not (cards := visible_cards()):
         print("skipped: torch finds no CUDA GPU")
         return
-    print(f"{cards[0].name}, {len(os.sched_getaffinity(0))} cores\n")
-    print("| Network | Chunks a second | GPU busy |\n|---|---|---|")
+    print(f"{cards[0].name}, {len(CORES)} cores\n")
+    print("| Network | Chunks an epoch | Chunks a second | GPU busy | First epoch ends (s) |")
+    print("|---|---|---|---|---|")
     with TemporaryDirectory(dir=options.work) as folder:
-        plain = {"cross_validate": "never"}
-        config = simulated_config(Path(folder), Simulation(reads=2000), split=plain)
-        source = TensorCorpus.open(merged(config))
-        corpus = grow(source, options.chunks, Path(folder) / "grown")
-        for model in NETWORKS:
-            print(measure(corpus, model, cards[0].uuid), flush=True)
+        config = simulated_config(Path(folder), READS, split={"cross_validate": "never"})
+        corpus = grow(TensorCorpus.open(merged(config)), options.chunks, Path(folder) / "grown")
+        for name in ARMS:
+            print(lamprey_row(name, corpus, cards[0]), flush=True)
+        if options.leech:
+            print(leech_row(options.leech, Path(folder), cards[0]))
 
 
 if __name__ == "__main__":

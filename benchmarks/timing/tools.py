@@ -133,10 +133,10 @@ def leech_prepared(folder: Path) -> Prepared:
 
 
 def leech_train(
-    leech: Path, corpus: Path, workload: Workload, out: Path, *flags: object
+    leech: Path, corpus: Path, workload: Workload, out: Path, *flags: object, on: str = "cpu"
 ) -> Command:
     return [
-        *(leech, "model", "train", "--model", "ConvLSTMDwell", "--device", "cpu", "-o", out),
+        *(leech, "model", "train", "--model", "ConvLSTMDwell", "--device", on, "-o", out),
         *("--train-data", corpus / "train.npz", "--val-data", corpus / "val.npz"),
         *("--motif", workload.source.motif, "--motif-offset", workload.source.offset),
         *("--standardize-features", "--feature-channels", ",".join(NINE), *flags),
@@ -182,9 +182,14 @@ def pod5_contents(path: Path) -> dict[str, int]:
         return {str(read.read_id): read.num_samples for read in reader.reads()}
 
 
-def epoch_seconds(run: Run, epochs: int) -> list[float]:
-    """Of each epoch but the first, which holds the start-up. Both tools log a line an epoch."""
+def epoch_ends(run: Run, epochs: int) -> list[float]:
+    """Both tools log a line an epoch."""
     ends = [time for time, line in run.lines if re.match(r"epoch \d+", line, re.IGNORECASE)]
     if len(ends) != epochs:
         sys.exit(f"training logged {len(ends)} epochs, not {epochs}")
-    return [end - start for start, end in itertools.pairwise(ends)]
+    return ends
+
+
+def epoch_seconds(run: Run, epochs: int) -> list[float]:
+    """Of each epoch but the first, which holds the start-up."""
+    return [end - start for start, end in itertools.pairwise(epoch_ends(run, epochs))]
