@@ -18,7 +18,7 @@ from lamprey.stats.scaling import fit_scales, scaled_probabilities
 from lamprey.stats.scoring import auroc, losses, prior_weights, uniform
 
 # What the smallest class needs for validation: to fit the arms' weights, and to rule any arm out.
-ROWS_TO_FIT, READS_TO_FIT = 500, 5
+ROWS_TO_FIT, READS_TO_FIT = 50, 5
 READS_TO_RULE_OUT = 10
 # Each arm slows prediction, so one is added only if it takes this share off the loss.
 LEAST_GAIN = 0.02

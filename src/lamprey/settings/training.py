@@ -139,7 +139,7 @@ class TreeSettings(Settings):
 class KernelSettings(Settings):
     kernel_ridge: PositiveFloat = Field(0.3, description="The kernel model's ridge penalty.")
     max_kernel_rows: int = Field(
-        2000, ge=1, le=20_000, description="Most chunks that it trains on, and stores."
+        2000, ge=1, le=20_000, description="Most chunks that it trains on."
     )
 
 
