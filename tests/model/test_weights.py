@@ -11,15 +11,15 @@ ROWS = np.arange(4000)
 TARGETS = ROWS % 2
 
 
-def weights_of(*scores, taken=None):
+def weights_of(*scores, taken=None, rows=ROWS):
     """Each row is a read of its own."""
     comparison = SimpleNamespace(
         targets=TARGETS,
         reads=lambda rows: rows,
         reads_by_class=lambda rows: np.bincount(TARGETS[rows]),
     )
-    logits = [np.stack([np.zeros(len(ROWS)), score], axis=1) for score in scores]
-    return weigh(logits, comparison, ROWS, taken).weights
+    logits = [np.stack([np.zeros(len(ROWS)), score], axis=1)[rows] for score in scores]
+    return weigh(logits, comparison, rows, taken).weights
 
 
 def evidence(effect, seed):
@@ -37,3 +37,9 @@ def test_a_copy_adds_nothing_unless_it_is_asked_for():
     strong = evidence(2, seed=1)
     assert weights_of(strong, strong) == [1, 0]
     assert sum(weights_of(strong, strong, taken=[True, True])) == pytest.approx(2, rel=0.15)
+
+
+def test_fifty_rows_a_class_are_enough():
+    strong = evidence(2, seed=1)
+    assert weights_of(strong, strong, rows=ROWS[:100]) == [1, 0]
+    assert min(weights_of(strong, strong, rows=ROWS[:99])) > 0

@@ -16,6 +16,7 @@ from support.reads import (
 )
 
 from lamprey.levels import sample
+from lamprey.levels.regression import KmerRegression
 from lamprey.reads.level_tables import SettledLevels, encode_levels, kmer_numbers, level_values
 from lamprey.settings.chunks import LevelTable, LevelTerm
 
@@ -127,3 +128,21 @@ def test_terms_add_up_to_a_tables_levels():
     assert level_values(table).tolist() == [10 * a + b for a in range(4) for b in range(1, 5)]
     with pytest.raises(ValueError, match="do not fit its k"):
         LevelTable(k=2, centre=0, terms=[term(1, range(16))])
+
+
+def test_a_term_can_skip_bases():
+    pair = LevelTerm(start=1, gap=2, values=encode_levels(np.arange(16)))
+    levels = level_values(LevelTable(k=6, centre=0, terms=[pair]))
+    assert levels.tolist() == [4 * kmer[1] + kmer[4] for kmer in np.ndindex((4,) * 6)]
+    with pytest.raises(ValueError, match="do not fit its k"):
+        LevelTable(k=4, centre=0, terms=[pair])
+
+
+def test_the_regression_learns_what_two_distant_bases_do_together():
+    def level(kmers):
+        return np.where((kmers >> 14) % 4 == (kmers >> 2) % 4, 3, -1) / 3**0.5
+
+    seen = np.random.default_rng(0).integers(4**9, size=20_000)
+    model = KmerRegression(seen, np.ones(len(seen)), core_start=2)
+    table = model.table(model.fit(level(seen)), centre=4)
+    assert np.abs(level_values(table) - level(np.arange(4**9))).max() < 0.1

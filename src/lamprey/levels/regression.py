@@ -1,5 +1,7 @@
 """Predicts a base's level from the short words in the 9-mer around it."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import linalg, sparse
 
@@ -12,9 +14,33 @@ K = 9
 CORE = 5
 # The ridge penalty on a word of each length. Longer words need more bases before they count.
 PENALTIES = {1: 1.0, 2: 3.0, 3: 6.0, CORE: 10.0}
+# That on two bases that lie apart. A pore's narrow parts read such bases together.
+GAPPED_PENALTY = 10.0
 # However often a 9-mer is seen, it weighs no more than this many bases, so that deep ones do not
 # decide for all.
 MOST_WEIGHT = 10
+
+
+class Word(NamedTuple):
+    start: int
+    length: int
+    # Bases skipped after the first.
+    gap: int = 0
+
+    def numbers(self, kmers: Array) -> Array:
+        """Returns the word that each 9-mer has here, as its place among the word's effects."""
+        first, choices = (kmers >> 2 * (K - 1 - self.start)) % 4, 4 ** (self.length - 1)
+        return first * choices + (kmers >> 2 * (K - sum(self))) % choices
+
+    @property
+    def penalty(self) -> float:
+        return GAPPED_PENALTY if self.gap else PENALTIES[self.length]
+
+
+SHORT_WORDS = (
+    *(Word(start, length) for length in (1, 2, 3) for start in range(K - length + 1)),
+    *(Word(start, 2, gap) for gap in range(1, K - 1) for start in range(K - 1 - gap)),
+)
 
 
 class KmerRegression:
@@ -22,9 +48,8 @@ class KmerRegression:
 
     def __init__(self, kmers: Array, weights: Array, core_start: int) -> None:
         """`kmers` are the bases' 9-mers, as places in a table."""
-        short = [(start, length) for length in (1, 2, 3) for start in range(K - length + 1)]
-        self._words = [*short, (core_start, CORE)]
-        sizes = np.array([4**length for _, length in self._words])
+        self._words = [*SHORT_WORDS, Word(core_start, CORE)]
+        sizes = np.array([4**word.length for word in self._words])
         self._offsets = offsets_of(sizes)
         distinct, self._kmer_of_base = np.unique(kmers, return_inverse=True)
         self._design = self._words_in(distinct)
@@ -32,7 +57,7 @@ class KmerRegression:
         damping = MOST_WEIGHT / (seen + MOST_WEIGHT)
         self._weights = weights * damping[self._kmer_of_base]
         normal = (self._design.T @ sparse.diags_array(seen * damping) @ self._design).toarray()
-        penalties = np.repeat([PENALTIES[length] for _, length in self._words], sizes)
+        penalties = np.repeat([word.penalty for word in self._words], sizes)
         self._factors = linalg.cho_factor(normal + np.diag(penalties))
 
     def fit(self, levels: Array) -> Array:
@@ -47,21 +72,22 @@ class KmerRegression:
     def table(self, effects: Array, centre: int) -> LevelTable:
         """Returns the effects as a table, whose levels have a mean of 0 and an SD of 1."""
         parts = np.split(effects, self._offsets[1:-1])
-        terms = [
-            (start, part - part.mean()) for (start, _), part in zip(self._words, parts, strict=True)
-        ]
+        terms = [(word, part - part.mean()) for word, part in zip(self._words, parts, strict=True)]
         spread = np.frombuffer(_as_table(terms, centre).decode_values(), "<f4").std()
-        return _as_table([(start, part / spread) for start, part in terms], centre)
+        return _as_table([(word, part / spread) for word, part in terms], centre)
 
     def _words_in(self, kmers: Array) -> sparse.csr_array:
         """Returns a row for each 9-mer, with a 1 for each word in it."""
-        words = [(kmers >> 2 * (K - start - length)) % 4**length for start, length in self._words]
+        words = [word.numbers(kmers) for word in self._words]
         columns = (np.stack(words, axis=1) + self._offsets[:-1]).ravel()
         rows = np.arange(len(kmers) + 1) * len(self._words)
         shape = len(kmers), self._offsets[-1]
         return sparse.csr_array((np.ones(len(columns)), columns, rows), shape)
 
 
-def _as_table(terms: list[tuple[int, Array]], centre: int) -> LevelTable:
-    encoded = [LevelTerm(start=start, values=encode_levels(part)) for start, part in terms]
+def _as_table(terms: list[tuple[Word, Array]], centre: int) -> LevelTable:
+    encoded = [
+        LevelTerm(start=word.start, gap=word.gap, values=encode_levels(part))
+        for word, part in terms
+    ]
     return LevelTable(k=K, centre=centre, terms=tuple(encoded))

@@ -38,6 +38,7 @@ class LevelTerm(Settings):
     """What the word at one place in a k-mer adds to its level."""
 
     start: int = Field(ge=0, description="Place in the k-mer of the word's first base.")
+    gap: int = added(0, ge=0, description="Bases that the word skips after its first.")
     values: str = Field(repr=False, description="As a table's, with one value for each word.")
 
 
@@ -57,7 +58,9 @@ class LevelTable(Settings):
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         # For each text of values, the lengths of word that it may be for.
-        lengths = [(term.values, range(1, self.k - term.start + 1)) for term in self.terms]
+        lengths = [
+            (term.values, range(1, self.k - term.start - term.gap + 1)) for term in self.terms
+        ]
         if self.centre >= self.k or bool(self.terms) == bool(self.values):
             raise ValueError(_MISFIT)
         for values, allowed in lengths or [(self.values, range(self.k, self.k + 1))]:
@@ -77,7 +80,8 @@ class LevelTable(Settings):
         levels = np.zeros(4**self.k, "<f4")
         for term in self.terms:
             effects = np.frombuffer(base64.b64decode(term.values), "<f4")
-            levels.reshape(4**term.start, len(effects), -1)[:] += effects[:, None]
+            by_word = levels.reshape(4**term.start, 4, 4**term.gap, len(effects) // 4, -1)
+            by_word += effects.reshape(4, 1, -1, 1)
         return levels.tobytes()
 
 

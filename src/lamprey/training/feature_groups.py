@@ -25,7 +25,7 @@ SHARPNESS = 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class Groups:
+class Family:
     """Groups of one size. Points are (chunks, channels, bases)."""
 
     members: Array
@@ -58,7 +58,7 @@ class Groups:
             [(x.T * row) @ x for row in rows] for x, rows in zip(parts, weights, strict=True)
         ]
         return Forms(
-            groups=self,
+            family=self,
             constant=weights.sum(axis=2),
             linear=sharpness * (weights @ parts),
             quadratic=sharpness[:, None] ** 2 * np.array(quadratic),
@@ -69,7 +69,7 @@ class Groups:
 class Forms:
     """For each class, the sum over groups of envelope * (constant + linear.x + x.quadratic.x)."""
 
-    groups: Groups
+    family: Family
     constant: Array
     """(groups, classes)"""
     linear: Array
@@ -78,7 +78,7 @@ class Forms:
     """(groups, classes, size, size)"""
 
     def __call__(self, points: Array) -> Array:
-        parts, envelopes = self.groups.split(points)
+        parts, envelopes = self.family.split(points)
         total = envelopes.T @ self.constant
         for x, envelope, linear, quadratic in zip(
             parts, envelopes, self.linear, self.quadratic, strict=True
@@ -87,17 +87,17 @@ class Forms:
         return total
 
 
-def feature_groups(points: Array, importance: Array) -> list[Groups]:
+def feature_groups(points: Array, importance: Array) -> list[Family]:
     """Returns both families. A group weighs as much as its features' `importance` adds up to."""
     _, channels, bases = points.shape
     by_channel = np.arange(channels * bases).reshape(channels, bases)
     windows = sliding_window_view(by_channel, min(NEIGHBOURS, bases), axis=1).swapaxes(0, 1)
     variances = points.var(axis=0, dtype=float).ravel()
 
-    def family(members: Array, share: float) -> Groups:
+    def family(members: Array, share: float) -> Family:
         weights = importance.ravel()[members].sum(axis=1, dtype=float)
         sharpness = SHARPNESS / np.maximum(variances[members].sum(axis=1), 1e-6)
-        return Groups(members, sharpness, share * weights / max(weights.sum(), 1e-12))
+        return Family(members, sharpness, share * weights / max(weights.sum(), 1e-12))
 
     by_bases = windows.reshape(len(windows), -1)
     return [family(by_bases, 1 - CHANNELS_SHARE), family(by_channel, CHANNELS_SHARE)]

@@ -40,10 +40,10 @@ class KernelModel:
         gentle = replace(scaling, gain=np.sqrt(scaling.gain))
         points, classes = gentle(features), targets.max() + 1
         families = feature_groups(points, scaling(features).var(axis=0))
-        similarities = sum(groups.similarities(points) for groups in families)
+        similarities = sum(family.similarities(points) for family in families)
         aims = MARGIN * (np.eye(classes)[targets, :-1] - 1 / classes)
         fitted = KernelRidge(alpha=ridge, kernel="precomputed").fit(similarities, aims, weights)
-        return cls(gentle, [groups.forms(points, fitted.dual_coef_) for groups in families])
+        return cls(gentle, [family.forms(points, fitted.dual_coef_) for family in families])
 
     def __call__(self, features: Array) -> Array:
         points = self.scaling(features)
@@ -72,25 +72,25 @@ def fit(task: Task, job: Job) -> Trained:
 def _graph(model: KernelModel, task: Task) -> onnx.ModelProto:
     node, names = helper.make_node, [f"forms{at}" for at in range(len(model.forms))]
     constants = vars(model.scaling) | {"to_all_classes": model.to_all_classes()}
+    # A sum's order depends on the batch's size. In 64 bits, that never shows in the logits.
     nodes = [
         node("Sub", ["features", "centre"], ["centred"]),
         node("Div", ["centred", "spread"], ["standard"]),
         node("Tanh", ["standard"], ["tamed"]),
         node("Mul", ["tamed", "gain"], ["scaled"]),
         node("Flatten", ["scaled"], ["table"]),
-        node("Transpose", ["table"], ["points"]),
+        node("Transpose", ["table"], ["columns"]),
+        node("Cast", ["columns"], ["points"], to=onnx.TensorProto.DOUBLE),
     ]
     for name, forms in zip(names, model.forms, strict=True):
         own_nodes, own_constants = _forms_graph(forms, name)
         nodes, constants = nodes + own_nodes, constants | own_constants
     nodes += [
         node("Sum", names, ["leading"]),
-        node("Gemm", ["leading", "to_all_classes"], [LOGITS], transA=1),
+        node("Gemm", ["leading", "to_all_classes"], ["wide_logits"], transA=1),
+        node("Cast", ["wide_logits"], [LOGITS], to=onnx.TensorProto.FLOAT),
     ]
-    values = [
-        numpy_helper.from_array(array.astype("f4" if array.dtype.kind == "f" else "i8"), name)
-        for name, array in constants.items()
-    ]
+    values = [numpy_helper.from_array(array, name) for name, array in constants.items()]
     return features_model(nodes, values, task.config)
 
 
@@ -98,8 +98,8 @@ def _forms_graph(forms: Forms, name: str) -> tuple[list[onnx.NodeProto], dict[st
     """Returns nodes from `points` (features, chunks) to `name` (classes, chunks), and constants."""
     groups, classes, size = forms.linear.shape
     constants = {
-        "members": forms.groups.members,
-        "fading": np.repeat(-forms.groups.sharpness[:, None, None] / 2, size, axis=2),
+        "members": forms.family.members,
+        "fading": np.repeat(-forms.family.sharpness[:, None, None] / 2, size, axis=2),
         "quadratic": forms.quadratic.reshape(groups, classes * size, size),
         "linear": forms.linear.reshape(groups, classes * size, 1),
         "constant": forms.constant[:, :, None],
