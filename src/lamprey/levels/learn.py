@@ -17,7 +17,7 @@ from lamprey.settings.chunks import LevelTable
 
 # Of refining and fitting, in the first pass and in the second.
 DRAFT_ROUNDS = 3
-ROUNDS = 8
+ROUNDS = 5
 # A modified base is often miscalled, so bases near a miscall count for little.
 MISCALL_WEIGHT = 0.05
 # A base's pull on the table grows with its residual up to here, in SDs of the levels.
