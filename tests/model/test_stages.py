@@ -24,14 +24,6 @@ from lamprey.model.runtime import ModelFile
 ARMS = {"good": (), "twin": ("--trees", 21), "blind": ("--use-channels", "dwell")}
 
 
-@pytest.fixture(scope="module", autouse=True)
-def too_few_rows_to_fit_weights():
-    """The corpus has 80 validation rows a class, and its two good arms are to be averaged."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(selection, "ROWS_TO_FIT", 81)
-        yield
-
-
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stages")

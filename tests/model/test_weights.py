@@ -1,4 +1,4 @@
-"""Arms' weights, where there are enough validation rows to fit them."""
+"""Arms' weights."""
 
 from types import SimpleNamespace
 
@@ -39,7 +39,7 @@ def test_a_copy_adds_nothing_unless_it_is_asked_for():
     assert sum(weights_of(strong, strong, taken=[True, True])) == pytest.approx(2, rel=0.15)
 
 
-def test_fifty_rows_a_class_are_enough():
-    strong = evidence(2, seed=1)
-    assert weights_of(strong, strong, rows=ROWS[:100]) == [1, 0]
-    assert min(weights_of(strong, strong, rows=ROWS[:99])) > 0
+def test_on_few_rows_a_slightly_worse_arm_counts_for_less():
+    """Under equal trust, their weights would be about as their effects are."""
+    better, worse = weights_of(evidence(2, seed=1), evidence(1.8, seed=2), rows=ROWS[:200])
+    assert better / 5 < worse < better / 2

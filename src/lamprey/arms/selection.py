@@ -18,7 +18,7 @@ from lamprey.stats.scaling import fit_scales, scaled_probabilities
 from lamprey.stats.scoring import auroc, losses, prior_weights, uniform
 
 # What the smallest class needs for validation: to fit the arms' weights, and to rule any arm out.
-ROWS_TO_FIT, READS_TO_FIT = 50, 5
+ROWS_TO_FIT, READS_TO_FIT = 500, 5
 READS_TO_RULE_OUT = 10
 # Each arm slows prediction, so one is added only if it takes this share off the loss.
 LEAST_GAIN = 0.02
@@ -27,6 +27,8 @@ MOST_TRIED = 8
 # Clearly worse is beyond chance, and beyond the share of the loss that averaging makes up for.
 STANDARD_ERRORS = 2
 TOLERATED_SHARE = 0.1
+# In an average, an arm counts by its loss to this power: a tenth more loss, a third less weight.
+TRUST_POWER = -4
 SAME_ARMS = "The main comparison chose the same arms."
 
 
@@ -95,14 +97,14 @@ def weigh(
     if len(logits) > 1 and fewest >= READS_TO_FIT and np.bincount(targets).min() >= ROWS_TO_FIT:
         return _fitted_weighing(logits, targets, standings, taken)
     is_kept, reason = (taken, SAME_ARMS) if taken else _keep(standings, fewest)
-    scales = [standing.scale for standing in standings]
+    scales = np.array([standing.scale for standing in standings])
+    trust = np.array([standing.loss**TRUST_POWER for standing in standings]) * is_kept
     if fewest < READS_TO_RULE_OUT:
         # So few labels cannot say how far to trust an arm, so all get logits of one spread.
-        scales = [1 / max(_spread(arm_logits), 1e-3) for arm_logits in logits]
-    kept_count = is_kept.count(True)
-    shares = [scale / kept_count if kept_count > 1 else 1.0 for scale in scales]
-    weights = [share if kept else 0.0 for share, kept in zip(shares, is_kept, strict=True)]
-    return Weighing(standings, weights, reason)
+        scales = np.array([1 / max(_spread(arm_logits), 1e-3) for arm_logits in logits])
+        trust = np.array(is_kept, float)
+    weights = trust / trust.sum() * (scales if is_kept.count(True) > 1 else 1)
+    return Weighing(standings, weights.tolist(), reason)
 
 
 def _fitted_weighing(
