@@ -25,12 +25,12 @@ from lamprey.settings.training import NetworkSettings
 from lamprey.stats.scoring import auroc
 
 ARMS = ("trees", "kernel", "feature_net", "cnn", "conv_lstm", "tcn")
-SIZES = {"simulated": (1_000, 10_000, 100_000), "every-a": (1_000, 10_000, 50_000)}
+SIZES = {"simulated": (1_000, 10_000, 100_000, 300_000), "every-a": (1_000, 10_000, 50_000)}
 # A weak effect, so that no arm is near an AUROC of 1.
-SIMULATION = Simulation(reads=60_000, effect=0.5)
+SIMULATION = Simulation(reads=200_000, effect=0.5)
 # A network gets as many epochs as show it this many chunks, and at most its default.
-CHUNKS_SHOWN = 400_000
-SPLIT = {"cross_validate": "never", "val_fraction": 0.04, "test_fraction": 0.08}
+CHUNKS_SHOWN = 600_000
+SPLIT = {"cross_validate": "never", "val_fraction": 0.015, "test_fraction": 0.05}
 
 
 def corpus_of(task: str, data: Path, work: Path) -> TensorCorpus:
@@ -59,7 +59,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("data", type=Path)
-    parser.add_argument("--work", type=Path, required=True, help="keeps the corpora, about 3 GB")
+    parser.add_argument("--work", type=Path, required=True, help="keeps the corpora, about 5 GB")
     parser.add_argument("--tasks", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--arms", nargs="*", choices=ARMS, default=ARMS)
     parser.add_argument("--sizes", nargs="+", type=int, help="in place of each task's own")
