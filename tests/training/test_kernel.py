@@ -39,6 +39,12 @@ def test_groups_are_neighbouring_bases_and_single_channels():
     np.testing.assert_allclose([by_bases.weights, by_channel.weights], [[0.35] * 2, [0.075, 0.225]])
 
 
+def test_a_long_channel_is_cut_into_stretches_that_cover_it():
+    _, by_channel = feature_groups(RANDOM.normal(size=(9, 2, 70)), np.ones((2, 70)))
+    assert by_channel.members.shape == (6, 32)
+    assert np.unique(by_channel.members[:3]).tolist() == list(range(70))
+
+
 def test_features_that_never_vary_give_even_logits():
     features, targets = np.ones((20, 2, 3), np.float32), np.arange(20) % 2
     model = KernelModel.fit(features, targets, np.ones(20), 0.3)

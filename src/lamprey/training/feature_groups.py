@@ -18,7 +18,9 @@ from lamprey.common.arrays import Array
 
 # One family of groups holds all channels at this many neighbouring bases.
 NEIGHBOURS = 2
-# The other holds one channel at all bases, and has this share of the weight.
+# The other holds one channel along a stretch of at most this many, since a form's size is the
+# square of its group's. It has this share of the weight.
+STRETCH = 32
 CHANNELS_SHARE = 0.3
 # The sharpness of a group whose variances add up to 1.
 SHARPNESS = 2.0
@@ -43,9 +45,10 @@ class Family:
         parts, envelopes = self.split(points)
         envelopes *= np.sqrt(self.weights)[:, None]
         total, half = 0.75 * envelopes.T @ envelopes, np.full(len(points), np.sqrt(0.5))
+        products = np.empty_like(total)
         for x, envelope, sharpness in zip(parts, envelopes, self.sharpness, strict=True):
             lifted = np.sqrt(envelope)[:, None] * np.c_[np.sqrt(sharpness) * x, half]
-            products = lifted @ lifted.T
+            np.matmul(lifted, lifted.T, out=products)
             total += np.square(products, out=products)
         return total
 
@@ -92,6 +95,8 @@ def feature_groups(points: Array, importance: Array) -> list[Family]:
     _, channels, bases = points.shape
     by_channel = np.arange(channels * bases).reshape(channels, bases)
     windows = sliding_window_view(by_channel, min(NEIGHBOURS, bases), axis=1).swapaxes(0, 1)
+    starts = np.linspace(0, max(bases - STRETCH, 0), -(-bases // STRETCH)).astype(int)
+    stretches = sliding_window_view(by_channel, min(STRETCH, bases), axis=1)[:, starts]
     variances = points.var(axis=0, dtype=float).ravel()
 
     def family(members: Array, share: float) -> Family:
@@ -99,5 +104,7 @@ def feature_groups(points: Array, importance: Array) -> list[Family]:
         sharpness = SHARPNESS / np.maximum(variances[members].sum(axis=1), 1e-6)
         return Family(members, sharpness, share * weights / max(weights.sum(), 1e-12))
 
-    by_bases = windows.reshape(len(windows), -1)
-    return [family(by_bases, 1 - CHANNELS_SHARE), family(by_channel, CHANNELS_SHARE)]
+    return [
+        family(windows.reshape(len(windows), -1), 1 - CHANNELS_SHARE),
+        family(stretches.reshape(-1, stretches.shape[2]), CHANNELS_SHARE),
+    ]
