@@ -40,7 +40,7 @@ ARMS = {
         "network": {"width": 4, "epochs": 24, "checkpoint_metric": "log_loss"},
         "view": {"crop_bases": (2, 2)},
     },
-    "kernel": {},
+    "kernel": {"view": {"crop_bases": (1, 1)}},
     "trees": {"boosting": {"trees": 10, "tree_leaves": 3}},
 }
 # Epochs in the checkpoint that stands for a killed job.
