@@ -2,7 +2,8 @@
 
 The corpora are copies of a merged corpus's rows, so they need a few GB of disk. Linux only.
 
-    python benchmarks/corpus.py results/corpus --work /scratch/corpus
+    lamprey merge results/prepared/*/* --out plain
+    python benchmarks/corpus.py plain --work /scratch/corpus
 """
 
 import argparse
@@ -33,6 +34,8 @@ EVERY_AUGMENTATION = AugmentConfig(
 
 def grow(source: TensorCorpus, count: int, folder: Path) -> Path:
     """Each copy's reads count as new ones."""
+    if source.manifest.cv_folds:
+        sys.exit(f"{source}: is cross-validated; give a plain split, as `lamprey merge` makes")
     folder.mkdir()
     described = source.table.to_arrow()
     with ChunkWriter(folder, source.spec) as tensors, TableWriter(folder, SPLIT_SCHEMA) as table:
