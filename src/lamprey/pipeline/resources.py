@@ -32,7 +32,7 @@ COSTS = {
     "features": Cost(3000, 400, 30, 4),
     "network": Cost(3000, 1200, 30, 90),
     "evaluate": Cost(1500, 200, 15, 2),
-    "export": Cost(1500, 50, 10, 0.5),
+    "export": Cost(1500, 100, 10, 0.5),
     # Its time goes by every labelled sample's files, with one GB more for each comparison.
     "control": Cost(2000, 100, 15, 0.5),
     "predict": Cost(1500, 20, 10, 1),
