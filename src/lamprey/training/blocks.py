@@ -106,6 +106,20 @@ class Residual(nn.Module):
         return track + self.inner(track)
 
 
+class Lstm(nn.LSTM):
+    """Takes (chunks, steps, channels), and computes in float32 under mixed precision too.
+
+    cuDNN would take float16 in place of bfloat16, and the unscaled gradients are too small for it.
+    """
+
+    def __init__(self, width: int, bidirectional: bool = False) -> None:
+        super().__init__(width, width, batch_first=True, bidirectional=bidirectional)
+
+    def forward(self, steps: Tensor) -> Tensor:  # type: ignore[override]
+        with torch.autocast(steps.device.type, enabled=False):
+            return super().forward(steps.float())[0]
+
+
 class OneHot(nn.Module):
     """Turns the k base codes of the last axis into 4k values. An unknown base gives only zeros."""
 

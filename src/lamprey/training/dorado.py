@@ -6,7 +6,7 @@ from torch.nn.functional import silu
 
 from lamprey.errors import LampreyError
 from lamprey.settings.dorado import NORM_EPSILON, STEPS, DoradoWindow
-from lamprey.training.blocks import NetworkShape, OneHot
+from lamprey.training.blocks import Lstm, NetworkShape, OneHot
 
 # A window's bases are quickly learned by heart, so their track starts at this gain.
 QUIET_SEQUENCE = 0.1
@@ -23,12 +23,12 @@ def _convolution(
 
 
 @torch.no_grad()
-def _remembering_lstm(width: int) -> nn.LSTM:
+def _remembering_lstm(width: int) -> Lstm:
     """Returns an LSTM whose units start out keeping their memory for 1 to `STEPS` steps.
 
     What it saw at the site must last through the second half of the window.
     """
-    lstm = nn.LSTM(width, width, batch_first=True)
+    lstm = Lstm(width)
     lstm.get_parameter("bias_hh_l0").zero_()
     admit, forget, _cell, _emit = lstm.get_parameter("bias_ih_l0").chunk(4)
     admit.copy_(-forget.uniform_(1, STEPS).log_())
@@ -80,5 +80,5 @@ class DoradoNetwork(nn.Module):
             self.seq_conv2(self.seq_conv1(sequence)),
         ]
         track = self.merge_conv1(self.dropout(torch.cat(tracks, dim=1)))
-        last = self.lstm1(track.permute(0, 2, 1))[0][:, -1:].flatten(1)
+        last = self.lstm1(track.permute(0, 2, 1))[:, -1:].flatten(1)
         return self.output(silu(self.lstm2(silu(last))))

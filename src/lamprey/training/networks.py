@@ -13,6 +13,7 @@ from lamprey.settings.view import CLOSE_REACH
 from lamprey.training.blocks import (
     BaseBranch,
     BaseConvolutions,
+    Lstm,
     NetworkShape,
     Residual,
     SampleStem,
@@ -95,10 +96,10 @@ class CompactCnn(BranchedNetwork):
 class TwoWayLstm(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.lstm = nn.LSTM(width, width, batch_first=True, bidirectional=True)
+        self.lstm = Lstm(width, bidirectional=True)
 
     def forward(self, track: Tensor) -> Tensor:
-        both, width = self.lstm(track.flatten(2).permute(0, 2, 1))[0], self.lstm.hidden_size
+        both, width = self.lstm(track.flatten(2).permute(0, 2, 1)), self.lstm.hidden_size
         return as_track((both[:, :, :width] + both[:, :, width:]).permute(0, 2, 1))
 
 

@@ -96,7 +96,7 @@ def _silu(graph: Graph, values: Name, inplace: bool = False) -> Name:
     return graph("Mul", values, graph("Sigmoid", values))
 
 
-def _lstm(graph: Graph, layer: nn.LSTM, values: Name) -> tuple[Name]:
+def _lstm(graph: Graph, layer: nn.LSTM, values: Name) -> Name:
     """One layer, from and to (chunks, steps, channels)."""
 
     def stacked(name: str) -> Tensor:
@@ -113,7 +113,7 @@ def _lstm(graph: Graph, layer: nn.LSTM, values: Name) -> tuple[Name]:
         hidden_size=layer.hidden_size,
         direction="bidirectional" if layer.bidirectional else "forward",
     )
-    return (_flatten(graph, graph("Transpose", by_step, perm=[2, 0, 1, 3]), 2),)
+    return _flatten(graph, graph("Transpose", by_step, perm=[2, 0, 1, 3]), 2)
 
 
 def _same_as(kind: str) -> Callable[..., Name]:
@@ -152,7 +152,7 @@ OPERATIONS: dict[str, Callable[..., object]] = {
     "Linear": lambda graph, layer, values: graph(
         "Gemm", values, layer.weight, layer.bias, transB=1
     ),
-    "LSTM": _lstm,
+    "Lstm": _lstm,
     "ReLU": lambda graph, _, values: graph("Relu", values),
     "SignalConvolution": _convolve_signal,
     "SiLU": lambda graph, _, values: _silu(graph, values),

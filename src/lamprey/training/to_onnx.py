@@ -33,7 +33,7 @@ class _Writer(fx.Interpreter):
         arguments, options = self.fetch_args_kwargs_from_env(node)
         given: list[object] = []
         fx.node.map_aggregate(arguments, given.append)
-        picks_one = node.op == "call_function" and isinstance(arguments[0], dict | tuple)
+        picks_one = node.op == "call_function" and isinstance(arguments[0], dict)
         if node.op == "output" or picks_one or not any(isinstance(value, Name) for value in given):
             return super().run_node(node)
         if node.op == "call_module":
