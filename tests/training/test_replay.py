@@ -1,0 +1,99 @@
+"""What a GPU does otherwise than the CPU, as far as a CPU can show it. No CUDA call is made."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+from support import planted
+from support.stages import task_of, train_network
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from lamprey.training import held, learner, replay
+from lamprey.training.batches import Loader
+from lamprey.training.networks import NETWORKS
+from lamprey.training.passes import Passes
+from lamprey.training.start import initial_network
+
+CORPUS = planted.planted()
+
+
+class Tape(TorchDispatchMode):
+    """Stands for a CUDA graph: it repeats the operations on the same memory, without Python."""
+
+    def __init__(self):
+        super().__init__()
+        self.steps, self.replays = [], 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        if not operation.is_view:
+            step = tree_map_only(torch.Tensor, torch.detach, (args, kwargs or {}, result))
+            self.steps.append((operation, *step))
+        return result
+
+    def replay(self):
+        self.replays += 1
+        # Unlike a graph, a tape has done the work once as it recorded it.
+        for operation, args, kwargs, result in self.steps if self.replays > 1 else ():
+            fresh = tree_leaves(operation(*args, **kwargs))
+            for kept, value in zip(tree_leaves(result), fresh, strict=True):
+                if kept is not None:
+                    kept.copy_(value)
+
+
+def train_as_on_a_gpu(task, checkpoint, monkeypatch):
+    tapes = []
+    stand_ins = {
+        "CUDAGraph": Tape,
+        "graph": lambda tape, **_: tapes.append(tape) or tape,
+        "Stream": lambda _: None,
+        "stream": nullcontext,
+        "synchronize": lambda: None,
+    }
+    for name, stand_in in stand_ins.items():
+        monkeypatch.setattr(torch.cuda, name, stand_in)
+    for module in (held, learner):
+        monkeypatch.setattr(module, "repeated_on", lambda on, work: replay._Replayed(work, on))
+    monkeypatch.setattr(learner, "_batches_for", lambda _, on: held.HeldInputs(task, on.device))
+    return train_network(task, checkpoint)[0], tapes
+
+
+@pytest.mark.parametrize("model", NETWORKS)
+def test_replayed_steps_on_held_chunks_give_the_plain_weights(model, tmp_path, monkeypatch):
+    """The batches are of two sizes, so the augmentations and the passes have two graphs each."""
+    task = task_of(CORPUS, model=model, width=8, epochs=2, batch_size=36)
+    plain = train_network(task, tmp_path / "plain")[0]
+    replayed, tapes = train_as_on_a_gpu(task, tmp_path / "replayed", monkeypatch)
+    assert len(tapes) == 4 and all(tape.replays > 1 for tape in tapes)
+    torch.testing.assert_close(replayed.state_dict(), plain.state_dict(), atol=1e-4, rtol=0)
+
+
+def labelled_batch(task, passes):
+    return passes.labelled(next(Loader(task, torch.device("cpu"), 0)([task.train_rows[:64]])))
+
+
+@pytest.mark.parametrize("loss", [{}, {"loss": "focal", "label_smoothing": 0.1}], ids=str)
+@pytest.mark.parametrize("model", NETWORKS)
+def test_a_step_reads_no_value_and_leaves_no_tensor_on_the_cpu(model, loss, monkeypatch):
+    """Either would end the recording of a graph. Tensors on `meta` have no values to read."""
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    task = task_of(CORPUS, model=model, width=8, **loss)
+    network = initial_network(task).to("meta")
+    passes = Passes(network, task, torch.device("cpu"))
+    batch = {name: tensor.to("meta") for name, tensor in labelled_batch(task, passes).items()}
+    found = passes.both(batch)
+    assert len(found) == len(passes.parameters) + 1
+    assert all(tensor.is_meta for tensor in found.values())
+
+
+@pytest.mark.parametrize("model", ["conv_lstm", "dorado"])
+def test_an_lstm_keeps_its_precision_among_layers_of_16_bits(model):
+    task, seen = task_of(CORPUS, model=model, width=8), []
+    network = initial_network(task)
+    (lstm,) = (layer for layer in network.modules() if isinstance(layer, torch.nn.LSTM))
+    lstm.register_forward_hook(lambda _, given, made: seen.append((given[0].dtype, made.dtype)))
+    batch = labelled_batch(task, Passes(network, task, torch.device("cpu")))
+    with torch.autocast("cpu", torch.bfloat16):
+        network(batch)
+    assert seen == [(torch.bfloat16, torch.float32)]
