@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import partial
+from typing import Self
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 from sklearn.kernel_ridge import KernelRidge
 from threadpoolctl import threadpool_limits
 
-from lamprey.arms.graph import LOGITS, features_model
 from lamprey.arms.records import History
 from lamprey.common.arrays import Array, blocks, softmax
 from lamprey.common.progress import log
@@ -18,6 +16,7 @@ from lamprey.stats.scoring import losses
 from lamprey.training.feature_groups import Forms, feature_groups
 from lamprey.training.feature_scaling import FeatureScaling
 from lamprey.training.feature_table import capped_rows, features_of
+from lamprey.training.kernel_graph import kernel_graph
 from lamprey.training.task import Job, Task, Trained
 
 # The logit that a chunk's own class is to have over the others.
@@ -66,71 +65,5 @@ def fit(task: Task, job: Job) -> Trained:
         parts = [model(features_of(task, block)) for block in blocks(task.val_rows, SCORING_BLOCK)]
     logits = np.concatenate(parts)
     history = History(epochs=[task.score_epoch(1, train_loss, logits)], kept_epoch=1, device="cpu")
-    return Trained(lambda: _graph(model, task), history, logits, {})
-
-
-def _graph(model: KernelModel, task: Task) -> onnx.ModelProto:
-    node, names = helper.make_node, [f"forms{at}" for at in range(len(model.forms))]
-    constants = vars(model.scaling) | {"to_all_classes": model.to_all_classes()}
-    # A sum's order depends on the batch's size. In 64 bits, that never shows in the logits.
-    nodes = [
-        node("Sub", ["features", "centre"], ["centred"]),
-        node("Div", ["centred", "spread"], ["standard"]),
-        node("Tanh", ["standard"], ["tamed"]),
-        node("Mul", ["tamed", "gain"], ["scaled"]),
-        node("Flatten", ["scaled"], ["table"]),
-        node("Transpose", ["table"], ["columns"]),
-        node("Cast", ["columns"], ["points"], to=onnx.TensorProto.DOUBLE),
-    ]
-    for name, forms in zip(names, model.forms, strict=True):
-        own_nodes, own_constants = _forms_graph(forms, name)
-        nodes, constants = nodes + own_nodes, constants | own_constants
-    nodes += [
-        node("Sum", names, ["leading"]),
-        node("Gemm", ["leading", "to_all_classes"], ["wide_logits"], transA=1),
-        node("Cast", ["wide_logits"], [LOGITS], to=onnx.TensorProto.FLOAT),
-    ]
-    values = [numpy_helper.from_array(array, name) for name, array in constants.items()]
-    return features_model(nodes, values, task.config)
-
-
-def _forms_graph(forms: Forms, name: str) -> tuple[list[onnx.NodeProto], dict[str, Array]]:
-    """Returns nodes from `points` (features, chunks) to `name` (classes, chunks), and constants."""
-    groups, classes, size = forms.linear.shape
-    constants = {
-        "members": forms.family.members,
-        "fading": np.repeat(-forms.family.sharpness[:, None, None] / 2, size, axis=2),
-        "quadratic": forms.quadratic.reshape(groups, classes * size, size),
-        "linear": forms.linear.reshape(groups, classes * size, 1),
-        "constant": forms.constant[:, :, None],
-        "by_class": np.array([groups, classes, size, -1]),
-        "as_one_class": np.array([groups, 1, size, -1]),
-        "group_axis": np.array([0]),
-        "member_axis": np.array([2]),
-    }
-    steps = [
-        ("Gather", ["points", "members"], "x"),
-        ("Mul", ["x", "x"], "squares"),
-        ("MatMul", ["fading", "squares"], "exponents"),
-        ("Exp", ["exponents"], "envelopes"),
-        ("MatMul", ["quadratic", "x"], "turned"),
-        ("Add", ["turned", "linear"], "slopes"),
-        ("Reshape", ["slopes", "by_class"], "class_slopes"),
-        ("Reshape", ["x", "as_one_class"], "class_x"),
-        ("Mul", ["class_slopes", "class_x"], "products"),
-        ("ReduceSum", ["products", "member_axis"], "sums"),
-        ("Add", ["sums", "constant"], "polynomials"),
-        ("Mul", ["polynomials", "envelopes"], "terms"),
-        ("ReduceSum", ["terms", "group_axis"], "total"),
-    ]
-    named = {"points": "points", "total": name}
-
-    def own(key: str) -> str:
-        return named.get(key, f"{name}.{key}")
-
-    attributes: dict[str, dict[str, Any]] = {"ReduceSum": {"keepdims": 0}}
-    nodes = [
-        helper.make_node(kind, list(map(own, inputs)), [own(output)], **attributes.get(kind, {}))
-        for kind, inputs, output in steps
-    ]
-    return nodes, {own(key): array for key, array in constants.items()}
+    graph = partial(kernel_graph, model.scaling, model.forms, model.to_all_classes(), task.config)
+    return Trained(graph, history, logits, {})
