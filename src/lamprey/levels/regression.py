@@ -30,7 +30,8 @@ class Word(NamedTuple):
     def numbers(self, kmers: Array) -> Array:
         """Returns the word that each 9-mer has here, as its place among the word's effects."""
         first, choices = (kmers >> 2 * (K - 1 - self.start)) % 4, 4 ** (self.length - 1)
-        return first * choices + (kmers >> 2 * (K - sum(self))) % choices
+        end = self.start + self.gap + self.length
+        return first * choices + (kmers >> 2 * (K - end)) % choices
 
     @property
     def penalty(self) -> float:

@@ -16,6 +16,8 @@ from lamprey.training.batches import TensorBatch
 from lamprey.training.replay import repeated_on
 from lamprey.training.task import Task
 from lamprey.views.dataset import batch_random
+from lamprey.views.encode import encode
+from lamprey.views.frame import cut_frame
 from lamprey.views.warp import NOISE_STARTS, ONE, noise_draws, stretch_steps
 
 # The rest of the free memory is left to the network, and to other jobs on the card.
@@ -34,15 +36,14 @@ def can_hold(task: Task, free_bytes: int) -> bool:
 
 
 def _rows(task: Task) -> Array:
-    return np.flatnonzero(np.bincount(np.r_[task.train_rows, task.val_rows]))
+    return np.union1d(task.train_rows, task.val_rows)
 
 
 def _inputs(task: Task, rows: Array) -> TensorBatch:
     """Returns the rows' inputs, and the focus sample in the view's window."""
-    arrays = task.dataset().__getitems__(rows)
-    del arrays["row"]
-    cropped = task.corpus.spec.window[0] - task.config.view.window[0]
-    arrays["focus"] = task.corpus.chunks.focus[rows, 1].astype(np.int64) - cropped
+    spec, view = task.corpus.spec, task.config.view
+    frame = cut_frame(task.corpus.chunks.take(rows.astype(np.int64)), spec, view)
+    arrays = encode(frame, spec, view) | {"focus": frame.focus.astype(np.int64)}
     return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 

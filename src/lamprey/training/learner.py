@@ -25,8 +25,7 @@ class Learner:
     def __init__(self, task: Task, rank: Rank) -> None:
         self._task, self._rank, self._settings = task, rank, task.config.arm.network
         self.network = initial_network(task).to(rank.device)
-        self._named = dict(self.network.named_parameters())
-        self._parameters = list(self._named.values())
+        self._parameters = list(self.network.parameters())
         self._optimiser = AdamW(self._parameters, self._settings.weight_decay)
         self.passes = Passes(self.network, task, rank.device)
         self._scaler, self._both = self.passes.scaler, repeated_on(rank.device, self.passes.both)
@@ -43,9 +42,9 @@ class Learner:
     def find_gradients(self, labelled: TensorBatch) -> Tensor:
         """Gives each parameter its gradient over all ranks, and returns this rank's loss."""
         found = self._both(labelled)
-        for name, parameter in self._named.items():
+        for name, parameter in self.passes.parameters.items():
             parameter.grad = found[name]
-        self._rank.average([found[name] for name in self._named])
+        self._rank.average([found[name] for name in self.passes.parameters])
         return found["loss"]
 
     def update(self, learning_rate: float) -> None:
@@ -100,7 +99,9 @@ def _batches_for(task: Task, rank: Rank) -> Batches:
 
 @torch.no_grad()
 def network_logits(network: nn.Module, task: Task, rows: Array, loader: Batches) -> Array:
-    size = SCORING_BATCH[next(network.eval().parameters()).device.type]
+    """Scores the rows, and leaves the network in evaluation mode."""
+    network.eval()
+    size = SCORING_BATCH[next(network.parameters()).device.type]
     logits, done = np.empty((len(rows), len(task.config.classes)), np.float32), 0
     for batch in loader(blocks(rows, size)):
         count = len(batch.pop("row"))

@@ -13,7 +13,7 @@ from lamprey.training.task import Task
 class Passes:
     def __init__(self, network: nn.Module, task: Task, device: torch.device) -> None:
         self._network, self._kind, self._objective = network, device.type, Objective(task)
-        self._parameters = dict(network.named_parameters())
+        self.parameters = dict(network.named_parameters())
         self._is_mixed = self._kind == "cuda" and task.config.arm.network.mixed_precision
         # Only float16 needs its gradients scaled, and only older GPUs need float16.
         is_half = self._is_mixed and not torch.cuda.is_bf16_supported(including_emulation=False)
@@ -33,10 +33,10 @@ class Passes:
 
     def backward(self, loss: Tensor) -> TensorBatch:
         """Returns each parameter's gradient by its name."""
-        for parameter in self._parameters.values():
+        for parameter in self.parameters.values():
             parameter.grad = None
         self.scaler.scale(loss).backward()
-        return {name: cast("Tensor", tensor.grad) for name, tensor in self._parameters.items()}
+        return {name: cast("Tensor", tensor.grad) for name, tensor in self.parameters.items()}
 
     def both(self, labelled: TensorBatch) -> TensorBatch:
         """Returns the gradients and the `loss`."""
