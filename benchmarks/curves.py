@@ -1,6 +1,6 @@
 """Prints the learning curves of docs/models.md: each arm's test AUROC, by the chunks it trains on.
 
-The tasks are simulated charging, and every A of the reads in DATA/curlcake_m6a.
+The tasks are simulated charging, every A of DATA/curlcake_m6a, and every base of DATA/eligos_m7g.
 
     python benchmarks/curves.py DATA --work /scratch/curves
 """
@@ -21,14 +21,20 @@ from lamprey.corpus.split import TEST
 from lamprey.corpus.store import TensorCorpus
 from lamprey.pipeline.jobs import Call
 from lamprey.settings.simulation import Simulation
-from lamprey.settings.training import NetworkSettings
+from lamprey.settings.training import DEFAULT_ARMS, USUAL_SIZE
 from lamprey.stats.scoring import auroc
 
 ARMS = ("trees", "kernel", "feature_net", "cnn", "conv_lstm", "tcn")
-SIZES = {"simulated": (1_000, 10_000, 100_000, 300_000), "every-a": (1_000, 10_000, 50_000)}
+SIZES = {
+    "simulated": (1_000, 10_000, 100_000, 300_000),
+    "every-a": (1_000, 10_000, 50_000),
+    "every-base": (1_000, 10_000, 100_000, 400_000),
+}
+# Each task of real reads, with its case and motif.
+REAL = {"every-a": ("curlcake", "A"), "every-base": ("eligos", "N")}
 # A weak effect, so that no arm is near an AUROC of 1.
 SIMULATION = Simulation(reads=200_000, effect=0.5)
-# A network gets as many epochs as show it this many chunks, and at most its default.
+# A network other than the default gets as many epochs as show it this many chunks, and at most 20.
 CHUNKS_SHOWN = 600_000
 SPLIT = {"cross_validate": "never", "val_fraction": 0.015, "test_fraction": 0.05}
 
@@ -36,13 +42,16 @@ SPLIT = {"cross_validate": "never", "val_fraction": 0.015, "test_fraction": 0.05
 def corpus_of(task: str, data: Path, work: Path) -> TensorCorpus:
     if task == "simulated":
         return TensorCorpus.open(merged(simulated_config(work, SIMULATION, split=SPLIT)))
-    case = replace(CASES["curlcake"], motif="A", offset=0)
+    name, motif = REAL[task]
+    case = replace(CASES[name], motif=motif, offset=0)
     return TensorCorpus.open(merged(write_config(case, data, work / task)))
 
 
 def point(corpus: TensorCorpus, model: str, size: int, folder: Path) -> str:
     """Trains one arm on one core, and returns its row of the table."""
-    epochs = min(CHUNKS_SHOWN // size, NetworkSettings().epochs)
+    epochs = (
+        None if model in DEFAULT_ARMS else min(round(CHUNKS_SHOWN / size), USUAL_SIZE["epochs"])
+    )
     call = Call(model=model, max_chunks_per_class=size // 2, epochs=epochs, threads=1)
     start = time.process_time()
     lamprey("train", call, corpus.path, "--out", folder)
@@ -59,7 +68,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("data", type=Path)
-    parser.add_argument("--work", type=Path, required=True, help="keeps the corpora, about 5 GB")
+    parser.add_argument("--work", type=Path, required=True, help="keeps the corpora, about 8 GB")
     parser.add_argument("--tasks", nargs="+", choices=SIZES, default=list(SIZES))
     parser.add_argument("--arms", nargs="*", choices=ARMS, default=ARMS)
     parser.add_argument("--sizes", nargs="+", type=int, help="in place of each task's own")

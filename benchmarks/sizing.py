@@ -18,6 +18,8 @@ from tile_reads import BAM_FILE, POD5_FILE
 from timing.process import run
 from timing.waits import USUAL
 
+from lamprey.training.size import LARGE_SIZE
+
 TARGET_READS = 10_000_000
 LABELS = ("a", "b")
 
@@ -51,7 +53,8 @@ def commands(reads, work, options):
 def model_commands(work, corpus, one):
     train = ["train", corpus, *one, "--device", "cpu"]
     yield "train, trees", [*train, "--model", "trees", "--out", work / "trees"]
-    yield "train, cnn, one epoch", [*train, "--model", "cnn", "--epochs", 1, "--out", work / "cnn"]
+    as_if_large = "--model", "cnn", "--width", LARGE_SIZE["width"], "--epochs", 1
+    yield "train, cnn, one epoch", [*train, *as_if_large, "--out", work / "cnn"]
     known = ["--corpus", corpus]
     yield "select", ["select", work / "cnn", *known, "--out", work / "selection.json"]
     known += ["--selection", work / "selection.json"]

@@ -80,6 +80,7 @@ def test_the_folder_has_nothing_to_redo(project):
 def test_a_changed_or_forced_run_is_redone(project):
     dry_run = ["snakemake", "--cores", 1, "--dry-run"]
     assert "merge" in run([*dry_run, "--config", "seed=2"], project).jobs
+    assert "merge" in run([*dry_run, "--config", "train={width: 16}"], project).jobs
     assert "merge" in run([*dry_run, "--forcerun", "merge"], project).jobs
     os.utime("reads/mixed.bam", (0, 0))
     assert "gather sample=mixed" in run(dry_run, project).jobs

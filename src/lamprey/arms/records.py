@@ -8,7 +8,7 @@ from lamprey.settings.chunks import ChunkSpec
 from lamprey.settings.classes import Classes
 from lamprey.settings.document import Document
 from lamprey.settings.purity import Purities, SamplePurity
-from lamprey.settings.training import Arm
+from lamprey.settings.training import SizedArm
 from lamprey.settings.view import View
 from lamprey.stats.error_rates import ErrorRates
 
@@ -24,7 +24,7 @@ class ArmConfig(Document):
 
     FORMAT: ClassVar[str] = "lamprey arm"
 
-    arm: Arm
+    arm: SizedArm
     view: View
     classes: Classes
     seed: int

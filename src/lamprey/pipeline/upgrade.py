@@ -2,15 +2,19 @@
 
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
-from lamprey.pipeline.config import ChunkStorage, Config
+from lamprey.pipeline.config import ChunkStorage, Config, Training
 from lamprey.pipeline.layout import Layout, filled
 from lamprey.pipeline.plan import Plan
 from lamprey.pipeline.provenance import STATE, describe_input, earlier_run
 from lamprey.pipeline.record import InputFile, RunRecord
 from lamprey.pipeline.sources import input_files
 from lamprey.settings.chunks import ChunkSettings
+from lamprey.settings.training import USUAL_SIZE
 from lamprey.version import VERSION
+
+Entry = TypeVar("Entry", bound=Training)
 
 # Keys of the config that change no result.
 HARMLESS = ("samples", "threads", "cluster")
@@ -62,6 +66,7 @@ def _has_same_settings(plan: Plan) -> bool:
     config = _with_todays_preset(config, plan.config)
     if "feature_bases" not in plan.config.chunks.model_fields_set:
         config = _with_todays_span(config)
+    config = _with_todays_sizes(config, plan.config)
     if not (latest.has_control or plan.has_control):
         # An empty key used to be the same as none.
         config = config.model_copy(update={"control_sites": plan.config.control_sites})
@@ -85,6 +90,17 @@ def _with_todays_span(config: Config) -> Config:
         return config
     chunks = config.chunks.model_copy(update={"feature_bases": ChunkStorage().feature_bases})
     return config.model_copy(update={"chunks": chunks})
+
+
+def _with_todays_sizes(config: Config, today: Config) -> Config:
+    """An unset `width` or `epochs` used to be stored as its usual value."""
+
+    def unset(then: Entry, now: Training | None) -> Entry:
+        usual = (key for key, value in USUAL_SIZE.items() if getattr(then, key) == value)
+        return then.model_copy(update={key: None for key in usual if not getattr(now, key, None)})
+
+    arms = {name: unset(arm, today.arms.get(name)) for name, arm in config.arms.items()}
+    return config.model_copy(update={"train": unset(config.train, today.train), "arms": arms})
 
 
 def _is_unchanged(then: InputFile, now: InputFile) -> bool:

@@ -17,6 +17,7 @@ from lamprey.settings.base import Settings, UserPath, added
 from lamprey.settings.view import InputKind, ViewSettings
 
 Factor = Annotated[float, Field(ge=0.1, le=10)]
+Width = Annotated[int, Field(ge=4, le=1024)]
 
 
 @dataclass(frozen=True)
@@ -101,11 +102,18 @@ class Sampling(Settings):
 
 
 class NetworkSettings(Settings):
-    width: int = Field(32, ge=4, le=1024, description="Channels of a network's layers.")
+    width: Width | None = Field(
+        None,
+        description="A network's channels. Default: 32, or 64 for a cnn on a large corpus.",
+    )
     dropout: float = Field(
         0.2, ge=0, lt=1, description="Share of features and units dropped in training."
     )
-    epochs: PositiveInt = Field(20, description="Most passes over the training rows.")
+    epochs: PositiveInt | None = Field(
+        None,
+        description="Most passes over the training rows. Default: 20, or 5 for a cnn on a large "
+        "corpus.",
+    )
     patience: PositiveInt = Field(10, description="Stop after this many epochs with no gain.")
     batch_size: PositiveInt | None = Field(
         None, description="Chunks a step, over all GPUs. Default: 32 to 512, by the corpus's size."
@@ -125,6 +133,15 @@ class NetworkSettings(Settings):
     start_from: UserPath | None = Field(
         None, description="A trained arm's folder, whose weights training starts from."
     )
+
+
+class SizedNetwork(NetworkSettings):
+    width: Width
+    epochs: PositiveInt
+
+
+# A network's width and epochs where they are unset, unless it is a cnn on a large corpus.
+USUAL_SIZE = {"width": 32, "epochs": 20}
 
 
 class TreeSettings(Settings):
@@ -174,6 +191,12 @@ class Arm(Settings):
         return unused.union(
             *(keys for kind, keys in of_input.items() if kind not in self.info.inputs)
         )
+
+
+class SizedArm(Arm):
+    """An arm as it is trained and stored, so that no later default changes its layers."""
+
+    network: SizedNetwork
 
 
 # The arms of a config that names none, as flat settings.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from lamprey.arms.records import Epoch
-from lamprey.settings.training import NetworkSettings
+from lamprey.settings.training import SizedNetwork
 
 # Under the plateau schedule the rate halves after this many epochs with no gain.
 PLATEAU_EPOCHS = 3
@@ -18,7 +18,7 @@ def best_epoch(epochs: Sequence[Epoch], watched: str) -> Epoch:
 
 
 def learning_rate(
-    time: float, epochs: Sequence[Epoch], settings: NetworkSettings, watched: str
+    time: float, epochs: Sequence[Epoch], settings: SizedNetwork, watched: str
 ) -> float:
     """Returns the rate at `time`, which counts in epochs. `epochs` are the finished ones."""
     warmup = min(settings.warmup_epochs, settings.epochs / 2)

@@ -27,6 +27,7 @@ from lamprey.settings.training import Arm, AugmentConfig, Hardware
 from lamprey.settings.view import CLOSE_REACH, View, ViewSettings
 from lamprey.stats.scoring import auroc, confusion, losses, prior_weights, uniform
 from lamprey.training.sampling import sampled_rows
+from lamprey.training.size import sized
 from lamprey.views.dataset import ChunkDataset
 from lamprey.views.resolve import resolve_view
 
@@ -57,9 +58,10 @@ class Task:
         if arm.network.start_from and not arm.is_network:
             raise LampreyError(f"{arm.model} cannot start from an earlier model; drop start_from")
         train_rows = sampled_rows(comparison, comparison.rows(TRAIN), arm.sampling, seed)
+        view = _view(arm, corpus)
         config = ArmConfig(
-            arm=arm,
-            view=_view(arm, corpus),
+            arm=sized(arm, view, len(train_rows)),
+            view=view,
             classes=classes,
             seed=seed,
             spec=corpus.spec,

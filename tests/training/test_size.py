@@ -1,0 +1,55 @@
+"""A network's width and epochs follow the corpus's size, unless the user sets them."""
+
+import pytest
+from support import simulated
+from support.commands import lamprey
+from support.stages import task_of
+
+from lamprey.arms.records import ArmConfig, History
+from lamprey.corpus.store import TensorCorpus
+from lamprey.settings.channels import BASE_CHANNELS
+from lamprey.settings.flags import to_flags
+from lamprey.settings.training import Arm
+from lamprey.training import size
+from lamprey.training.networks import load_network
+
+
+@pytest.fixture
+def corpus(monkeypatch):
+    """It has just enough training chunks to count as large."""
+    folder = simulated.corpus("--channels", "dwell_log", "kmer_residual", *BASE_CHANNELS)
+    corpus = TensorCorpus.open(folder)
+    monkeypatch.setattr(size, "LARGE_CORPUS", len(task_of(corpus).train_rows))
+    return corpus
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, (64, 5)),
+        ({"max_chunks_per_class": 10}, (32, 20)),
+        ({"width": 32}, (32, 5)),
+        ({"epochs": 20}, (64, 20)),
+        ({"model": "tcn"}, (32, 20)),
+        ({"model": "trees"}, (32, 20)),
+        ({"seq_encoding": "none"}, (32, 20)),
+    ],
+    ids=str,
+)
+def test_only_unset_sizes_of_a_cnn_follow_its_training_chunks(corpus, settings, expected):
+    network = task_of(corpus, **settings).config.arm.network
+    assert (network.width, network.epochs) == expected
+
+
+def test_the_usual_sizes_reach_a_job_when_they_are_asked_for():
+    assert to_flags(Arm(network={"width": 32, "epochs": 20})) == ["--width", "32", "--epochs", "20"]
+
+
+def test_an_arm_keeps_its_width_and_hands_it_on(corpus, tmp_path, monkeypatch):
+    lamprey("train", corpus.path, "--threads", 1, "--device", "cpu", "--out", tmp_path / "arm")
+    monkeypatch.undo()
+    assert len(History.load(tmp_path / "arm/history.json").epochs) == 5
+    assert ArmConfig.load(tmp_path / "arm/config.json").arm.network.width == 64
+    assert load_network(tmp_path / "arm").output.in_features == 2 * 64
+    following = task_of(corpus, start_from=tmp_path / "arm").config.arm.network
+    assert (following.width, following.epochs) == (64, 20)
