@@ -26,10 +26,10 @@ def corpus(monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({}, (64, 5)),
+        ({}, (48, 5)),
         ({"max_chunks_per_class": 10}, (32, 20)),
         ({"width": 32}, (32, 5)),
-        ({"epochs": 20}, (64, 20)),
+        ({"epochs": 20}, (48, 20)),
         ({"model": "tcn"}, (32, 20)),
         ({"model": "trees"}, (32, 20)),
         ({"seq_encoding": "none"}, (32, 20)),
@@ -49,7 +49,7 @@ def test_an_arm_keeps_its_width_and_hands_it_on(corpus, tmp_path, monkeypatch):
     lamprey("train", corpus.path, "--threads", 1, "--device", "cpu", "--out", tmp_path / "arm")
     monkeypatch.undo()
     assert len(History.load(tmp_path / "arm/history.json").epochs) == 5
-    assert ArmConfig.load(tmp_path / "arm/config.json").arm.network.width == 64
-    assert load_network(tmp_path / "arm").output.in_features == 2 * 64
+    assert ArmConfig.load(tmp_path / "arm/config.json").arm.network.width == 48
+    assert load_network(tmp_path / "arm").output.in_features == 2 * 48
     following = task_of(corpus, start_from=tmp_path / "arm").config.arm.network
-    assert (following.width, following.epochs) == (64, 20)
+    assert (following.width, following.epochs) == (48, 20)

@@ -104,7 +104,7 @@ class Sampling(Settings):
 class NetworkSettings(Settings):
     width: Width | None = Field(
         None,
-        description="A network's channels. Default: 32, or 64 for a cnn on a large corpus.",
+        description="A network's channels. Default: 32, or 48 for a cnn on a large corpus.",
     )
     dropout: float = Field(
         0.2, ge=0, lt=1, description="Share of features and units dropped in training."

@@ -6,7 +6,7 @@ from lamprey.settings.view import View
 
 # From this many training chunks on, a wider cnn learns more, and in less time.
 LARGE_CORPUS = 100_000
-LARGE_SIZE = {"width": 64, "epochs": 5}
+LARGE_SIZE = {"width": 48, "epochs": 5}
 
 
 def sized(arm: Arm, view: View, chunks: int) -> SizedArm:
