@@ -111,6 +111,34 @@ def test_intervals_cover_errors_that_differ_by_position():
     assert covered(rates_of(held_out, truth, contexts=contexts)) >= 0.9
 
 
+def test_intervals_cover_differences_by_position_that_few_reads_cannot_prove():
+    random, truth = np.random.default_rng(8), np.tile([0, 1], 480)
+    contexts, covered = np.arange(960) // 160, []
+    for _ in range(60):
+        leans = np.c_[np.zeros(6), random.normal(0, 0.25, 6)]
+        held_out = softmax(np.log(scored(truth, 0.96, random)) + leans[contexts])
+        rates = rates_of(held_out, truth, contexts=contexts)
+        for lean in leans:
+            new = softmax(np.log(scored(random.integers(2, size=4000), 0.96, random)) + lean)
+            _, low, high = estimate(rates, new)
+            covered.append(low <= 0.5 <= high)
+    assert 0.93 <= np.mean(covered) <= 0.99
+
+
+def test_positions_that_many_reads_show_alike_widen_an_interval_little():
+    random, truth = np.random.default_rng(9), np.tile([0, 1], 20_000)
+    held_out, new = scored(truth, 0.96, random), scored(mixture(0.5, 4000), 0.96, random)
+    by_position = rates_of(held_out, truth, contexts=np.arange(40_000) // 1000)
+    plain = estimate(rates_of(held_out, truth), new)
+    assert estimate(by_position, new) == pytest.approx(plain, abs=0.01)
+
+
+def test_a_model_that_is_sure_of_every_read_has_no_spread_by_position():
+    truth = np.tile([0, 1], 200)
+    rates = rates_of(np.eye(2)[truth], truth, contexts=np.arange(400) // 100)
+    np.testing.assert_allclose(rates.context_deviations, 0, atol=1e-6)
+
+
 def test_a_useless_model_claims_nothing():
     random, truth = np.random.default_rng(6), mixture(0.5, 400)
     assert rates_of(np.full((400, 2), 0.5), truth) is None

@@ -112,7 +112,7 @@ for place, its_jobs in places.items():
         localrule: True
         params:
             flags=flags(jobs.calibrate),
-            version=2,
+            version=3,
         shell:
             "lamprey calibrate --selection {input.selection:q} --corpus {input.corpus:q}"
             " {params.flags:q} --out {output:q} &> {log:q}"

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy  # It imports `special` only on use.
 
 from lamprey.common.arrays import Array, thin_classes
 from lamprey.settings.base import Settings
@@ -18,8 +19,8 @@ TILTS = (1 / 20, 1.0, 20.0)
 RARE, EVEN, COMMON = range(len(TILTS))
 # Classes are told apart only if their mean probabilities differ by more than this.
 LEAST_SEPARATION = 1e-4
-# Contexts count as different beyond this normal quantile: 5%, one-sided.
-CONTEXTS_DIFFER = 1.645
+# Keeps a division finite where all reads vote alike.
+LEAST_DEVIATION = 1e-12
 DIGITS = 7
 # Of the held-out probabilities. More would narrow no interval by much.
 MOST_VALUES = 2_000_000
@@ -210,7 +211,11 @@ def _independent_rows(votes: Array, reads: Array) -> Array:
 
 
 def _context_variance(votes: Array, contexts: Array) -> Array:
-    """Returns the variance of the mean vote between contexts, or 0 where chance explains it."""
+    """Returns the expected variance of the mean vote between contexts.
+
+    It is above 0 even where chance could explain their spread: a deep position is thrown off by a
+    variance that is too small for the held-out reads to prove.
+    """
     residuals = votes - votes.mean(axis=0)
     totals, counts = _totals(residuals, contexts)
     between_df, within_df = len(counts) - 1, len(votes) - len(counts)
@@ -221,7 +226,13 @@ def _context_variance(votes: Array, contexts: Array) -> Array:
     excess = between / between_df - within
     by_chance = within * np.sqrt(2 / between_df + 2 / within_df)
     rows_each = (len(votes) - (counts**2).sum() / len(votes)) / between_df
-    return np.where(excess > CONTEXTS_DIFFER * by_chance, excess / rows_each, 0)
+    return _mean_above_zero(excess, by_chance.clip(LEAST_DEVIATION)) / rows_each
+
+
+def _mean_above_zero(centre: Array, deviation: Array) -> Array:
+    """Returns the mean of the positive part of a normal distribution."""
+    density_over_tail = np.sqrt(2 / np.pi) / scipy.special.erfcx(-centre / deviation / np.sqrt(2))
+    return centre + deviation * density_over_tail
 
 
 def _listed(values: Array) -> list[object]:
