@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import scipy  # It imports `special` only on use.
 
 from lamprey.common.arrays import Array, thin_classes
 from lamprey.settings.base import Settings
@@ -230,8 +229,11 @@ def _context_variance(votes: Array, contexts: Array) -> Array:
 
 
 def _mean_above_zero(centre: Array, deviation: Array) -> Array:
-    """Returns the mean of the positive part of a normal distribution."""
-    density_over_tail = np.sqrt(2 / np.pi) / scipy.special.erfcx(-centre / deviation / np.sqrt(2))
+    """Returns the mean of those values of a normal distribution that are above 0."""
+    # Imported here so that predict, which only reads error rates, does not wait for scipy.
+    from scipy.special import erfcx
+
+    density_over_tail = np.sqrt(2 / np.pi) / erfcx(-centre / deviation / np.sqrt(2))
     return centre + deviation * density_over_tail
 
 
