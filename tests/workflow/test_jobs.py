@@ -15,8 +15,7 @@ from lamprey.pipeline.jobs import Jobs
 from lamprey.pipeline.planning import make_plan
 from lamprey.pipeline.sources import digest
 from lamprey.settings.flags import command_parser, parse
-from lamprey.settings.training import Arm
-from lamprey.training.size import LARGE_SIZE
+from lamprey.settings.training import USUAL_SIZE, Arm
 
 CONFIG = """
 samples: samples.csv
@@ -137,7 +136,7 @@ def test_a_pod5_deep_in_a_folder_is_seen_and_another_file_is_not(tmp_path):
     [
         *((name, name, 100, 1) for name in ("levels", "shard", "bam_filter", "prepare", "predict")),
         *((name, name, 15, 1) for name in ("merge", "evaluate", "export")),
-        ("train, cnn, one epoch", "network", 15, LARGE_SIZE["epochs"]),
+        ("train, cnn, one epoch", "network", 15, USUAL_SIZE["epochs"]),
         ("gather", "gather", 7.6, 1),
     ],
 )
