@@ -15,13 +15,12 @@ from tempfile import TemporaryDirectory
 from accuracy import CASES, RRNA, merged, simulated_config, write_config
 from shared import argument_parser, print_header, print_row
 
+from lamprey.arms.fitting import fit
+from lamprey.arms.network.batches import batch_size
+from lamprey.arms.task import USUAL_SIZE, JobResources, TrainingTask
 from lamprey.corpus.store import TensorCorpus
 from lamprey.settings.training import Arm, Hardware
 from lamprey.simulate.design import Simulation
-from lamprey.train.arm import fit
-from lamprey.train.network.batches import batch_size
-from lamprey.train.sizes import USUAL_SIZE
-from lamprey.train.task import JobResources, TrainingTask
 
 MODELS = ("linear", "trees", "kernel", "cnn")
 NAMES = ("trna", "dna", "simulated", "ivet", "rrna-sites", "eligos", "curlcake", "every-a")

@@ -13,6 +13,9 @@ import numpy as np
 from accuracy import CASES, lamprey, merged, simulated_config, write_config
 from shared import argument_parser, print_header, print_row
 
+from lamprey.arms.graph import arm_classifier
+from lamprey.arms.task import USUAL_SIZE
+from lamprey.arms.trained import TrainedArm
 from lamprey.common.arrays import blocks, softmax
 from lamprey.corpus.comparison import ComparisonRows
 from lamprey.corpus.split import TEST
@@ -21,9 +24,6 @@ from lamprey.pipeline.jobs import Arguments
 from lamprey.settings.training import DEFAULT_ARMS
 from lamprey.simulate.design import Simulation
 from lamprey.stats.scoring import auroc
-from lamprey.train.export import arm_classifier
-from lamprey.train.sizes import USUAL_SIZE
-from lamprey.train.trained import TrainedArm
 
 ARMS = ("trees", "kernel", "feature_net", "cnn", "conv_lstm", "tcn")
 SIZES = {

@@ -16,11 +16,11 @@ from timing.bench import require_equal
 from timing.process import run
 from timing.workloads import Source, Workload, fasta_from_md
 
+from lamprey.arms.task import TrainingTask
 from lamprey.common.arrays import Array
 from lamprey.corpus.split import TEST
 from lamprey.corpus.store import TensorCorpus
 from lamprey.settings.training import Arm
-from lamprey.train.task import TrainingTask
 
 
 def reads_named(sample: Path, names: Path, folder: Path) -> Workload:

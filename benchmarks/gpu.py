@@ -18,10 +18,10 @@ from timing import tools
 from timing.process import Run, run
 from timing.workloads import Source, grown_to
 
+from lamprey.arms.network.batches import BATCH_LIMITS
+from lamprey.arms.network.hardware import Gpu, visible_gpus
+from lamprey.arms.trained import CONFIG_FILE, ArmConfig
 from lamprey.simulate.design import Simulation
-from lamprey.train.network.batches import BATCH_LIMITS
-from lamprey.train.network.hardware import Gpu, visible_gpus
-from lamprey.train.trained import CONFIG_FILE, ArmConfig
 
 ARMS = {
     "`cnn`": ("--model", "cnn"),

@@ -20,6 +20,8 @@ from shared import argument_parser
 from sklearn.metrics import roc_auc_score
 
 from lamprey import TensorCorpus
+from lamprey.arms.graph import calibrated_graph, classifier_of
+from lamprey.arms.trained import Calibration, SelectedArms
 from lamprey.common.arrays import Array
 from lamprey.common.outputs import whole_folder
 from lamprey.corpus.chunks import Chunks
@@ -29,8 +31,6 @@ from lamprey.corpus.table import SCHEMA
 from lamprey.evaluate.metrics import Metrics
 from lamprey.predict.fractions.shares import MeanEstimates, estimate_shares
 from lamprey.simulate.design import Simulation
-from lamprey.train.export import calibrated_graph, classifier_of
-from lamprey.train.trained import Calibration, SelectedArms
 
 LABELS = ("unmodified", "modified")
 PURITY = 0.6

@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 from shared import argument_parser, config_for, print_header, print_row, run_workflow, write_sheet
 
+from lamprey.arms.trained import Calibration
 from lamprey.common.columns import texts
 from lamprey.common.table_files import table_file
 from lamprey.model.error_rates import ErrorRates
@@ -31,7 +32,6 @@ from lamprey.predict.fractions.summary import Pileup, summary_columns
 from lamprey.quantify.difference_table import write_differences
 from lamprey.quantify.summaries import CalledSample, Study
 from lamprey.samples.contrasts import contrasts_of
-from lamprey.train.trained import Calibration
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.scores import ScoredModel

@@ -22,13 +22,12 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from lamprey.cli import run_command
 from lamprey.scan.contrasts import Design
-from lamprey.scan.footprint import STEPS
-from lamprey.scan.null import Null
+from lamprey.scan.null import Null, QValues
+from lamprey.scan.peaks import find_summits
 from lamprey.scan.positions import Neighbours, PositionSums
 from lamprey.scan.record import ScanRecord
 from lamprey.scan.samples import SummedComparison
-from lamprey.scan.summits import find_summits
-from lamprey.scan.tail import QValues
+from lamprey.scan.scores import STEPS
 from lamprey.simulate.design import TRNAS, UNCHARGED, SimulatedSample, Simulation
 from lamprey.simulate.experiment import write_run
 from lamprey.simulate.pore import SITE

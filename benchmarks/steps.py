@@ -11,14 +11,14 @@ from pathlib import Path
 import torch
 from shared import CORES, argument_parser, print_header, print_row
 
+from lamprey.arms.network.batches import epoch_batches
+from lamprey.arms.network.gpu import as_cuda_graph, choose_loader
+from lamprey.arms.network.hardware import TrainingProcess, reserved_gpus
+from lamprey.arms.network.learner import Learner
+from lamprey.arms.network.networks import NETWORKS, initial_network
+from lamprey.arms.task import TrainingTask
 from lamprey.corpus.store import TensorCorpus
 from lamprey.settings.training import Arm, Hardware
-from lamprey.train.network.batches import epoch_batches
-from lamprey.train.network.gpu import as_cuda_graph, choose_loader
-from lamprey.train.network.hardware import TrainingProcess, reserved_gpus
-from lamprey.train.network.learner import Learner
-from lamprey.train.network.networks import NETWORKS, initial_network
-from lamprey.train.task import TrainingTask
 
 WARM_UP_STEPS = 10
 

@@ -21,7 +21,7 @@ from shared import (
 )
 from timing.process import run
 
-from lamprey.validate.record import ScoredValidation
+from lamprey.evaluate.validation import ScoredValidation
 
 SITES = {"curlcake_m6a": "BBABB", "ivet_m6a": "DRACH"}
 LABELS = ("unmod", "m6a")

@@ -20,7 +20,7 @@ from lamprey.predict.outputs import Outputs
 from lamprey.predict.scoring import Scoring
 from lamprey.predict.suitability import require_same_chunks
 from lamprey.reads.options import Labelling, PrepareOptions, start_sample
-from lamprey.reads.prepare import Preparation
+from lamprey.reads.preparation import Preparation
 from lamprey.settings.base import Settings, Threads, explain, nearest
 from lamprey.settings.calls import Calling
 from lamprey.settings.flags import leaves, nest

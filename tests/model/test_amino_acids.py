@@ -12,6 +12,8 @@ from support.commands import lamprey
 from support.stages import finish, task_of
 
 from lamprey import Model
+from lamprey.arms.trained import History, Selection
+from lamprey.arms.view import short_of
 from lamprey.common.messages import collected_warnings
 from lamprey.control.scores import ControlScores, run_control
 from lamprey.control.sites import ControlOptions
@@ -20,8 +22,6 @@ from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.evaluate.metrics import Metrics
 from lamprey.model.runtime import ModelFile
-from lamprey.train.trained import History, Selection
-from lamprey.train.view import short_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("few_draws")]
 

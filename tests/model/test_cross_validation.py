@@ -11,6 +11,7 @@ from support.commands import lamprey
 from support.numbered import merged, write_corpus
 from support.stages import finish, task_of, train_network
 
+from lamprey.arms.trained import ArmConfig
 from lamprey.corpus import cross_validation
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
@@ -18,7 +19,6 @@ from lamprey.evaluate.metrics import Metrics
 from lamprey.model.runtime import ModelFile
 from lamprey.stats.intervals import intervals
 from lamprey.stats.scoring import uniform
-from lamprey.train.trained import ArmConfig
 
 AUTO = "--cross-validate", "auto"
 BY_READ = "--by", "read"

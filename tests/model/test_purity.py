@@ -11,6 +11,7 @@ from support import planted
 from support.commands import lamprey
 from support.stages import finish
 
+from lamprey.arms.trained import Calibration
 from lamprey.common.arrays import softmax
 from lamprey.corpus.comparison import ClassedRows
 from lamprey.errors import LampreyError
@@ -22,7 +23,6 @@ from lamprey.model.runtime import ModelFile
 from lamprey.settings.classes import SamplePurity, parse_purity
 from lamprey.settings.split import UsedReads
 from lamprey.stats.scoring import LabelGroups, Scorer, uniform
-from lamprey.train.trained import Calibration
 
 EFFECT = 3.0
 

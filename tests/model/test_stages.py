@@ -12,6 +12,7 @@ from support import planted
 from support.commands import lamprey
 from support.stages import finish, stage_flags, train_trees
 
+from lamprey.arms.trained import ArmConfig, Selection
 from lamprey.common.messages import collected_warnings
 from lamprey.corpus.comparison import ComparisonRows
 from lamprey.corpus.store import TensorCorpus
@@ -20,7 +21,6 @@ from lamprey.evaluate.confounds import sequence_alone_auroc, warn_of_confounds
 from lamprey.evaluate.metrics import Metrics
 from lamprey.model.runtime import ModelFile
 from lamprey.train import selection
-from lamprey.train.trained import ArmConfig, Selection
 
 ARMS = {"good": (), "twin": ("--trees", 21), "blind": ("--use-channels", "dwell")}
 

@@ -8,9 +8,9 @@ from support.scores import ScoredModel
 
 from lamprey import Model
 from lamprey.errors import LampreyError
-from lamprey.model.classes import resolve_nestings
 from lamprey.model.runtime import read_metadata
 from lamprey.predict.fractions.shares import MeanEstimates, estimate_shares, restricted_means
+from lamprey.settings.classes import resolve_nestings
 
 ESTIMATES = ["estimate", "estimate_low", "estimate_high"]
 

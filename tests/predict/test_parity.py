@@ -14,11 +14,11 @@ from support.commands import lamprey
 from support.prediction import assert_same_sites, predict, read_table
 
 from lamprey import TensorCorpus
+from lamprey.arms.trained import Selection
 from lamprey.model.runtime import ModelFile, Session
 from lamprey.settings.chunks import Normalisation
 from lamprey.settings.training import MODELS
 from lamprey.settings.view import Encoding
-from lamprey.train.trained import Selection
 
 SMALL, SMALL_NETWORK = {"trees": "--trees 8", "kernel": "", "linear": ""}, "--epochs 2 --width 4"
 # Prepare's flags, and then each arm's. The arms of one case form an ensemble.

@@ -18,7 +18,7 @@ from lamprey.pipeline.layout import Layout, filled
 from lamprey.pipeline.record import SampleEntry
 from lamprey.quantify.record import Quantified
 from lamprey.quantify.summaries import POSITION
-from lamprey.report.difference_plots import main_axes
+from lamprey.report.differences import main_axes
 from lamprey.report.summaries import best_covered, read_estimates
 from lamprey.settings.flags import flag_words
 

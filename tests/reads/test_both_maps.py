@@ -13,6 +13,8 @@ from support.reads import (
     write_sample,
 )
 
+from lamprey.arms.task import TrainingTask
+from lamprey.arms.trained import CONFIG_FILE, ArmConfig
 from lamprey.corpus.dataset import ChunkDataset, resolve_view
 from lamprey.corpus.model_inputs import model_inputs
 from lamprey.corpus.store import TensorCorpus
@@ -20,8 +22,6 @@ from lamprey.errors import LampreyError
 from lamprey.settings.chunks import BASE_CHANNELS, CHANNELS, USUAL_REFINED
 from lamprey.settings.training import Arm, AugmentConfig
 from lamprey.settings.view import ViewSettings
-from lamprey.train.task import TrainingTask
-from lamprey.train.trained import CONFIG_FILE, ArmConfig
 
 TWINS = [name for name, channel in CHANNELS.items() if channel.is_refined]
 PLAIN = [name.removeprefix("refined_") for name in TWINS]

@@ -17,15 +17,15 @@ import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
+from lamprey.arms.network import loop
+from lamprey.arms.network.loop import Checkpoint
+from lamprey.arms.task import JobResources, TrainingTask
 from lamprey.corpus.store import TensorCorpus
 from lamprey.pipeline.inventory import InventoryFile
 from lamprey.settings.chunks import BASE_CHANNELS, USUAL_REFINED
 from lamprey.settings.training import Arm, Hardware
 from lamprey.simulate import design
 from lamprey.train.arm import train_arm
-from lamprey.train.network import loop
-from lamprey.train.network.checkpoint import Checkpoint
-from lamprey.train.task import JobResources, TrainingTask
 from lamprey.version import VERSION
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

@@ -10,18 +10,17 @@ from support import interface, simulated
 from support.commands import lamprey
 from support.stages import train_network
 
+from lamprey.arms.graph import verify_arm
+from lamprey.arms.network.batches import Loader
+from lamprey.arms.network.hardware import TrainingProcess
+from lamprey.arms.network.learner import Learner
+from lamprey.arms.network.loop import Checkpoint, network_logits
+from lamprey.arms.network.networks import load_network
+from lamprey.arms.task import TrainingTask
+from lamprey.arms.trained import History, TrainedArm
 from lamprey.corpus.store import TensorCorpus
 from lamprey.quantify.record import SitesRecord
 from lamprey.settings.training import Hardware
-from lamprey.train.export import verify_arm
-from lamprey.train.network.batches import Loader
-from lamprey.train.network.checkpoint import Checkpoint
-from lamprey.train.network.hardware import TrainingProcess
-from lamprey.train.network.learner import Learner
-from lamprey.train.network.loop import network_logits
-from lamprey.train.network.networks import load_network
-from lamprey.train.task import TrainingTask
-from lamprey.train.trained import History, TrainedArm
 
 # Processors round differently.
 TOLERANCE = 1e-3

@@ -10,6 +10,7 @@ from support import interface
 from support.commands import lamprey
 from support.numbered import merged, write_corpus
 
+from lamprey.arms.trained import ArmConfig
 from lamprey.corpus.manifest import Manifest
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
@@ -18,7 +19,6 @@ from lamprey.model.runtime import read_metadata
 from lamprey.settings.base import added
 from lamprey.settings.chunks import ChunkSpec
 from lamprey.settings.document import Document
-from lamprey.train.trained import ArmConfig
 
 KEPT = interface.FORMATS / "corpus1-checkpoint1-arm1-model1"
 

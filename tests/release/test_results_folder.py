@@ -15,7 +15,7 @@ from support.prediction import read_bam
 from support.workflow import run
 
 from lamprey.corpus.store import TensorCorpus
-from lamprey.validate.record import ScoredValidation
+from lamprey.evaluate.validation import ScoredValidation
 
 ARCHIVES = sorted(Path(__file__).parent.glob("project-*.tar.xz"))
 MODEL = Path("results/models/charging")

@@ -22,8 +22,8 @@ TREES = {name: ast.parse(source) for name, source in package_sources().items()}
 # A part imports only from those before it.
 ORDER = [
     *("_native", "errors", "version", "common", "settings", "stats", "samples", "simulate"),
-    *("corpus", "reads", "model", "evaluate", "train", "control", "predict", "quantify"),
-    *("scan", "dorado", "validate", "pipeline", "report", "api", "commands", "cli", "__init__"),
+    *("corpus", "reads", "model", "evaluate", "arms", "control", "dorado", "train", "predict"),
+    *("quantify", "scan", "validate", "pipeline", "report", "api", "cli", "__init__"),
     "__main__",
 ]
 
@@ -65,13 +65,13 @@ def test_no_modules_import_each_other():
     assert len(list(TopologicalSorter(graph).static_order())) == len(TREES)
 
 
-def test_nothing_imports_a_command_or_snakemake():
-    assert importers(("lamprey.commands", "snakemake")) == set()
+def test_nothing_imports_snakemake():
+    assert importers("snakemake") == set()
 
 
 def test_only_the_networks_import_torch():
     packages = {module.rpartition(".")[0] for module in importers(("torch", "safetensors.torch"))}
-    assert packages == {"lamprey.train.network"}
+    assert packages == {"lamprey.arms.network"}
 
 
 def test_the_extension_is_loaded_only_through_its_check():
@@ -84,10 +84,9 @@ def test_rules_import_only_the_pipeline():
     assert set(found) <= {"pipeline", "samples"}
 
 
-def test_only_training_commands_load_torch():
-    names = [name for name in COMMANDS if name != "train"]
+def test_no_command_loads_torch_as_it_starts():
     probe = (
-        f"import sys, lamprey.cli\nfor name in {names}: lamprey.cli.load_command(name)\n"
+        f"import sys, lamprey.cli\nfor name in {list(COMMANDS)}: lamprey.cli.load_command(name)\n"
         "sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", probe], check=True)

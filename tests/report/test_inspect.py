@@ -2,10 +2,10 @@ import pytest
 from support import simulated
 from support.commands import lamprey
 
+from lamprey.arms.trained import History
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.report.inspect import describe
-from lamprey.train.trained import History
 
 
 def facts(path):

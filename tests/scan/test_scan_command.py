@@ -17,8 +17,8 @@ from support.simulated import experiment, inputs
 
 from lamprey.common.arrays import scramble
 from lamprey.common.extension import native
-from lamprey.corpus.used_reads import used_by_scan
 from lamprey.errors import LampreyError
+from lamprey.reads.sparing import used_by_scan
 from lamprey.scan import samples
 from lamprey.scan.sums import Sums
 from lamprey.simulate.design import TRNAS

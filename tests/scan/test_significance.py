@@ -3,13 +3,11 @@
 import numpy as np
 import pytest
 
-from lamprey.scan import null, pattern
+from lamprey.scan import null
 from lamprey.scan.contrasts import Design, compared_batches
-from lamprey.scan.null import Null, sample_positions
+from lamprey.scan.null import Null, QValues, sample_positions
+from lamprey.scan.peaks import find_summits, least_shares
 from lamprey.scan.positions import MEASURES, Neighbours, PositionSums
-from lamprey.scan.shares import least_shares
-from lamprey.scan.summits import find_summits
-from lamprey.scan.tail import QValues
 
 LENGTH = 6_000
 SITES = np.arange(100, LENGTH, 200)
@@ -135,7 +133,7 @@ def test_ten_times_the_reads_find_weaker_sites_though_runs_differ_as_much():
 def test_the_sites_common_pattern_finds_weak_ones(monkeypatch):
     positions = drawn([0, shifted(SITES, 0.75) + shifted(SITES[::5], 1)])
     taught = scanned(positions)[2]
-    monkeypatch.setattr(pattern, "FEWEST_SITES", LENGTH)
+    monkeypatch.setattr(null, "FEWEST_SITES", LENGTH)
     assert near(SITES, taught).mean() > near(SITES, scanned(positions)[2]).mean() + 0.2
     assert near(taught, SITES).mean() >= 0.9
 

@@ -82,7 +82,7 @@ def promised_flags(name):
 
 def _promised_actions(name):
     command = load_command(name)
-    parser = command_parser(name, COMMANDS[name], command.Options, command.EXAMPLE)
+    parser = command_parser(name, name, command)
     listed = re.findall(rf"^command {name} (-[\w-]+)", SNAPSHOT.read_text(), re.M)
     for action in parser._actions:
         is_for_users = name in WHOLLY_PROMISED and not action.help.startswith("For the workflow")

@@ -6,6 +6,7 @@ Each part stands between `<!-- generated: NAME -->` and `<!-- end -->`. The tabl
 written by `support.recipes`, from the files that the recipes make.
 """
 
+import inspect
 import re
 import textwrap
 from typing import Literal, get_args, get_origin
@@ -146,10 +147,10 @@ def presets():
 def typed_commands():
     """A flag is explained where it first appears, unless it is a key of the config."""
     explained, blocks = {key.rpartition(".")[2] for key, *_ in _keys()}, []
-    for name, summary in USER_COMMANDS.items():
+    for name, (_, summary) in USER_COMMANDS.items():
         command, promised = load_command(name), promised_flags(name)
-        fields = {key: field for key, field in leaves(command.Options) if flag(key) in promised}
-        example = re.match(r"(.*\\\n)*.*", command.EXAMPLE)[0]
+        fields = {key: field for key, field in leaves(command) if flag(key) in promised}
+        example = re.match(r"(.*\\\n)*.*", inspect.getdoc(command))[0]
         blocks += [f"### `{name}`", f"{summary[0].upper()}{summary[1:]}.", f"```sh\n{example}\n```"]
         items = [
             _item(flag(key), "", field.description)
@@ -165,7 +166,7 @@ def typed_commands():
 def job_commands():
     return "\n".join(
         wrapped(f"- `{name}`: {summary}. {names(promised_flags(name))}".rstrip())
-        for name, summary in JOB_COMMANDS.items()
+        for name, (_, summary) in JOB_COMMANDS.items()
     )
 
 

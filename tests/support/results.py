@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pyarrow as pa
 
+from lamprey.arms.trained import Calibration, Candidate, Epoch, History, Selection
 from lamprey.common.columns import coded_text, numbers, texts
 from lamprey.control.scores import ControlScores
 from lamprey.corpus.chunks import Chunks
@@ -22,7 +23,6 @@ from lamprey.settings.chunks import ChunkSettings
 from lamprey.settings.classes import one_class_a_label
 from lamprey.settings.split import SPLITS, StoredSplit
 from lamprey.stats.scoring import Scores
-from lamprey.train.trained import Calibration, Candidate, Epoch, History, Selection
 
 SPEC = ChunkSettings(
     window=(20, 20), feature_bases=(5, 5), channels=("dwell", "level_mean")

@@ -9,8 +9,18 @@ from lamprey.common.arrays import softmax
 from lamprey.common.external_sort import RunWriter
 from lamprey.corpus.manifest import FateCounts
 from lamprey.model.error_rates import fit_error_rates
-from lamprey.predict.calls import CALLS_FILE, CallsManifest, ModelCard, site_dtype, sites_file
-from lamprey.predict.surroundings import CONTEXT, CONTEXT_SHAPE, LEVEL_STEP, LEVELS, MISMATCHES
+from lamprey.predict.calls import (
+    CALLS_FILE,
+    CONTEXT,
+    CONTEXT_SHAPE,
+    LEVEL_STEP,
+    LEVELS,
+    MISMATCHES,
+    CallsManifest,
+    ModelCard,
+    site_dtype,
+    sites_file,
+)
 from lamprey.settings.calls import Tagging
 from support.commands import lamprey
 

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
+from lamprey.arms.task import JobResources, TrainingTask
 from lamprey.settings.flags import nest
 from lamprey.settings.training import Arm, Hardware
-from lamprey.train.task import JobResources, TrainingTask
 from support.commands import lamprey
 
 
@@ -16,8 +16,8 @@ def task_of(corpus, classes=None, seed=1, **settings):
 
 def train_network(task, checkpoint, device="cpu", workers=None):
     """The network and its history, without the seconds that its ONNX graph takes."""
-    from lamprey.train.network.hardware import TrainingProcess, reserved_gpus
-    from lamprey.train.network.loop import train
+    from lamprey.arms.network.hardware import TrainingProcess, reserved_gpus
+    from lamprey.arms.network.loop import train
 
     job = JobResources(Hardware(device=device, loader_workers=workers), 1, checkpoint)
     with reserved_gpus(job.hardware) as gpus:
@@ -25,7 +25,7 @@ def train_network(task, checkpoint, device="cpu", workers=None):
 
 
 def train_until_step(task, checkpoint, monkeypatch, steps, device="cpu"):
-    from lamprey.train.network.learner import Learner
+    from lamprey.arms.network.learner import Learner
 
     update, left = Learner.update, iter(range(steps))
 
@@ -50,7 +50,7 @@ def train_and_save(task, job, process):
     """One process's work. It leaves its weights beside the checkpoint."""
     from safetensors.torch import save_file
 
-    from lamprey.train.network.loop import train
+    from lamprey.arms.network.loop import train
 
     network, history = train(task, job, process)
     save_file(network.state_dict(), job.checkpoint.with_name(f"rank{process.rank}"))

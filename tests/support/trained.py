@@ -6,8 +6,8 @@ from pathlib import Path
 
 import onnx
 
+from lamprey.arms.graph import model_bytes
 from lamprey.model.runtime import read_metadata
-from lamprey.train.export import model_bytes
 from support import simulated
 from support.stages import finish, train_trees
 

@@ -9,13 +9,13 @@ from support import planted
 from support.commands import lamprey
 from support.stages import finish, stage_flags, task_of, train_trees
 
+from lamprey.arms.network.networks import initial_network, load_network
+from lamprey.arms.trained import ArmConfig
 from lamprey.common.columns import numbers
 from lamprey.corpus.dataset import ChunkDataset
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.model.runtime import ModelFile, read_metadata
-from lamprey.train.network.networks import initial_network, load_network
-from lamprey.train.trained import ArmConfig
 
 FLAGS = "--width", 8, "--epochs", 4, "--learning-rate", 0.01, "--threads", 1
 

@@ -9,10 +9,10 @@ from sklearn.metrics import roc_auc_score
 from support import planted
 from support.stages import task_of
 
+from lamprey.arms.fitting import fit, relabelled
+from lamprey.arms.task import JobResources
 from lamprey.errors import LampreyError
 from lamprey.settings.training import Hardware
-from lamprey.train.arm import fit, relabelled
-from lamprey.train.task import JobResources
 
 
 def confounded(count=1500, agreement=0.9):
@@ -62,7 +62,7 @@ def test_the_classes_are_evened_out_again_once_impure_reads_are_relabelled(monke
         logits = np.stack([0 * rows, 8 * looks_second - 4 + np.sin(rows)], axis=1)
         return SimpleNamespace(val_logits=logits, history=None)
 
-    monkeypatch.setattr("lamprey.train.kernel.fit", fit_kernel)
+    monkeypatch.setattr("lamprey.arms.kernel.fit", fit_kernel)
     after = relabelled(task, JobResources(Hardware(), 1, Path()))
     rows = after.train_rows
     assert (after.targets[rows] != task.targets[rows]).sum() > 10

@@ -9,12 +9,12 @@ from support import planted
 from support.commands import lamprey
 from support.stages import finish, task_of, train_network, train_until_step
 
+from lamprey.arms.network import gpu, loop
+from lamprey.arms.network.learner import eagerly
+from lamprey.arms.trained import History
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.model.runtime import ModelFile
-from lamprey.train.network import gpu, loop
-from lamprey.train.network.learner import eagerly
-from lamprey.train.trained import History
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

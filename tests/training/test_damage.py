@@ -13,15 +13,15 @@ from support import interface
 from support.commands import lamprey
 from support.stages import train_network
 
+from lamprey.arms.graph import model_bytes
+from lamprey.arms.network.loop import Checkpoint
+from lamprey.arms.task import TrainingTask
+from lamprey.arms.trained import TrainedArm
 from lamprey.common.checksum import CHECKSUM_KEY
 from lamprey.common.outputs import sole_writer
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.model.runtime import ModelFile
-from lamprey.train.export import model_bytes
-from lamprey.train.network.checkpoint import Checkpoint
-from lamprey.train.task import TrainingTask
-from lamprey.train.trained import TrainedArm
 
 RELEASED = interface.FORMATS / "corpus1-checkpoint1-arm1-model1"
 

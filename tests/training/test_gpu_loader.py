@@ -5,10 +5,10 @@ import torch
 from support import planted
 from support.stages import task_of
 
+from lamprey.arms.network import gpu
+from lamprey.arms.network.batches import Loader, epoch_batches
+from lamprey.arms.network.gpu import GpuLoader, fits_on_gpu
 from lamprey.settings.view import Template
-from lamprey.train.network import gpu
-from lamprey.train.network.batches import Loader, epoch_batches
-from lamprey.train.network.gpu import GpuLoader, fits_on_gpu
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 CORPUS = planted.planted()

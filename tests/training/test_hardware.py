@@ -4,9 +4,9 @@ import tempfile
 
 import pytest
 
+from lamprey.arms.network.hardware import Gpu, least_busy, usable_gpus
 from lamprey.errors import LampreyError
 from lamprey.settings.training import Hardware
-from lamprey.train.network.hardware import Gpu, least_busy, usable_gpus
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 V100, L40, H100 = (

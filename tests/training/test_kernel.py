@@ -3,7 +3,7 @@ import pytest
 from support import planted
 from support.commands import lamprey
 
-from lamprey.train.kernel import KernelModel, feature_groups
+from lamprey.arms.kernel import KernelModel, feature_groups
 
 RANDOM = np.random.default_rng(3)
 

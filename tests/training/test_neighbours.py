@@ -9,12 +9,12 @@ from support.commands import lamprey
 from support.planted import BASES, SITE, SPEC, chunks_of, corpus_of, saved, telltale_reads
 from support.stages import finish
 
+from lamprey.arms.trained import CONFIG_FILE, ArmConfig
+from lamprey.arms.view import lone_rows
 from lamprey.corpus.comparison import ComparisonRows
 from lamprey.corpus.split import VAL
 from lamprey.model.runtime import ModelFile
 from lamprey.settings.chunks import BASE_CHANNELS
-from lamprey.train.neighbours import lone_rows
-from lamprey.train.trained import CONFIG_FILE, ArmConfig
 
 G, CLASSES = 2, {"a": ("a",), "b": ("b",)}
 FOOTPRINT = [0.5, -1, 2, 1.2, -0.6]

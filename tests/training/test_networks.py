@@ -5,16 +5,16 @@ import torch
 from support import planted
 from support.stages import task_of, train_network
 
+from lamprey.arms.network import batches
+from lamprey.arms.network.hardware import TrainingProcess
+from lamprey.arms.network.learner import Learner, Optimiser, weighted_loss
+from lamprey.arms.network.loop import best_epoch, learning_rate
+from lamprey.arms.network.networks import initial_network
+from lamprey.arms.network.to_onnx import network_graph
+from lamprey.arms.trained import Epoch
 from lamprey.errors import LampreyError
 from lamprey.model.runtime import Session
 from lamprey.settings.training import MODELS, Hardware, NetworkSettings
-from lamprey.train.network import batches
-from lamprey.train.network.hardware import TrainingProcess
-from lamprey.train.network.learner import Learner, Optimiser, weighted_loss
-from lamprey.train.network.loop import best_epoch, learning_rate
-from lamprey.train.network.networks import initial_network
-from lamprey.train.network.to_onnx import network_graph
-from lamprey.train.trained import Epoch
 
 NETWORKS = [name for name, info in MODELS.items() if "network" in info.sections]
 SMALL = {"width": 8, "epochs": 6, "learning_rate": 0.01}

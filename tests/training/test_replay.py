@@ -9,13 +9,13 @@ from support.stages import task_of, train_network
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from lamprey.arms.network import gpu, loop
+from lamprey.arms.network.batches import Loader
+from lamprey.arms.network.hardware import TrainingProcess
+from lamprey.arms.network.learner import ForwardBackward, Learner
+from lamprey.arms.network.networks import NETWORKS, initial_network
 from lamprey.errors import LampreyError
 from lamprey.settings.training import Hardware
-from lamprey.train.network import gpu, loop
-from lamprey.train.network.batches import Loader
-from lamprey.train.network.hardware import TrainingProcess
-from lamprey.train.network.learner import ForwardBackward, Learner
-from lamprey.train.network.networks import NETWORKS, initial_network
 
 CORPUS = planted.planted()
 ON_CPU = TrainingProcess.first(Hardware(device="cpu"), 1)

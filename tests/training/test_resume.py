@@ -15,13 +15,13 @@ from support.stages import (
     train_until_step,
 )
 
+from lamprey.arms.network import loop
+from lamprey.arms.network.hardware import TrainingProcess, other_processes
+from lamprey.arms.network.loop import Checkpoint
+from lamprey.arms.task import JobResources
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.settings.training import Hardware
-from lamprey.train.network import loop
-from lamprey.train.network.checkpoint import Checkpoint
-from lamprey.train.network.hardware import TrainingProcess, other_processes
-from lamprey.train.task import JobResources
 
 SETTINGS = {
     "width": 4,

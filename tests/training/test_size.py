@@ -5,13 +5,13 @@ from support import simulated
 from support.commands import lamprey
 from support.stages import task_of, train_network
 
+from lamprey.arms import task as sizes
+from lamprey.arms.network.networks import load_network
+from lamprey.arms.trained import ArmConfig, History
 from lamprey.corpus.store import TensorCorpus
 from lamprey.settings.chunks import BASE_CHANNELS
 from lamprey.settings.flags import to_flags
 from lamprey.settings.training import Arm
-from lamprey.train import sizes
-from lamprey.train.network.networks import load_network
-from lamprey.train.trained import ArmConfig, History
 
 
 def with_named_bases():

@@ -11,10 +11,10 @@ from packaging.version import Version
 from support import planted
 from support.stages import task_of
 
+from lamprey.arms.fitting import fit
+from lamprey.arms.task import JobResources
 from lamprey.model.runtime import Session
 from lamprey.settings.training import Hardware
-from lamprey.train.arm import fit
-from lamprey.train.task import JobResources
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -9,8 +9,8 @@ from support import simulated
 from support.commands import lamprey
 from support.prediction import linear_model, predict
 
+from lamprey.evaluate.validation import cutoffs
 from lamprey.settings.calls import Tagging
-from lamprey.validate.record import cutoffs
 
 
 def test_a_rate_that_cannot_be_told_or_met_gets_no_cl():

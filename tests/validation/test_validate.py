@@ -14,13 +14,13 @@ from support.prediction import linear_model, predict, read_table
 from support.trained import charging_model, edited_model, of_another_kit
 
 from lamprey import LampreyError, TensorCorpus
+from lamprey.evaluate.validation import load_validation
 from lamprey.model import trained_on as seen
 from lamprey.model.runtime import read_metadata
 from lamprey.model.trained_on import SeenReads
 from lamprey.simulate import design
 from lamprey.stats.scoring import Scores
 from lamprey.validate import collecting
-from lamprey.validate.record import load_validation
 
 LABELS = {"uncharged_1": "uncharged", "ala_1": "ala", "gly_1": "charged"}
 
@@ -255,6 +255,6 @@ def test_another_kit_needs_the_flag_and_the_scores_then_say_so(tmp_path):
 
 @pytest.mark.slow
 def test_it_needs_no_training_library():
-    modules = "lamprey.commands.validate, lamprey.validate.recalibration"
+    modules = "lamprey.validate.running, lamprey.validate.recalibration"
     probe = f"import sys, {modules}; sys.exit(bool({{'torch', 'sklearn'}} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", probe], check=True)

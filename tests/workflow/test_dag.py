@@ -70,8 +70,8 @@ def test_each_printed_command_can_be_pasted(demo):
     for line in demo[1].commands:
         _, name, *words, flag, _, redirect, _ = shlex.split(line)
         assert (flag, redirect) == ("--job-warnings", "&>")
-        options = load_command(name).Options
-        assert parse(command_parser(name, name, options, name), options, words)
+        options = load_command(name)
+        assert parse(command_parser(name, name, options), options, words)
 
 
 def test_with_no_site_settings_slurm_trains_on_the_cpu_of_the_default_partition(demo):

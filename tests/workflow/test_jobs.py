@@ -51,8 +51,8 @@ def options_of(tmp_path, monkeypatch):
 
     def read_back(stage, *words, **wildcards):
         call = getattr(jobs, stage)(SimpleNamespace(**wildcards))
-        options = load_command(stage).Options
-        parser = command_parser(stage, stage, options, stage)
+        options = load_command(stage)
+        parser = command_parser(stage, stage, options)
         return parse(parser, options, [*words, *call.flags]), {str(path) for path in call.files}
 
     return read_back
@@ -89,13 +89,13 @@ def test_merge_gets_the_pins_and_the_seed(options_of):
 def test_a_named_encoding_reaches_train_as_named(options_of):
     options, files = options_of("train", "corpus", "--out=x", comparison="one", arm="net")
     assert (
-        options.training.arm.view.seq_encoding,
-        options.training.arm.view.encoding_fallback,
+        options.arm.view.seq_encoding,
+        options.arm.view.encoding_fallback,
     ) == (
         "signal_kmer",
         False,
     )
-    assert (options.training.classes, options.training.arm.augment.jitter) == (
+    assert (options.training.classes, options.arm.augment.jitter) == (
         {"-1": ("-1",), "wt": ("wt",)},
         0.1,
     )

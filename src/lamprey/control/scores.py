@@ -15,9 +15,13 @@ import numpy as np
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
+from lamprey.arms.fitting import cross_validate
+from lamprey.arms.linear import LinearModel
+from lamprey.arms.sampling import matched
+from lamprey.arms.task import JobResources, TrainingTask
 from lamprey.common.arrays import Array, softmax
 from lamprey.common.messages import collected_warnings, log
-from lamprey.common.outputs import remove, whole_folder
+from lamprey.common.outputs import refuse_overwrite, remove, whole_folder
 from lamprey.control.sites import ControlCutter, ControlOptions, NoControlError
 from lamprey.corpus.baseline import ModelChunks, measured_channels
 from lamprey.corpus.comparison import ComparisonRows
@@ -35,13 +39,10 @@ from lamprey.settings.base import Settings, UserPath, added
 from lamprey.settings.chunks import ChunkSpec
 from lamprey.settings.classes import Classes, one_class_a_label
 from lamprey.settings.document import Document
+from lamprey.settings.flags import Command
 from lamprey.settings.split import SPLITS
 from lamprey.settings.training import Arm, Hardware, Sampling
 from lamprey.stats.scoring import auroc, uniform
-from lamprey.train.arm import cross_validate
-from lamprey.train.linear import LinearModel
-from lamprey.train.sampling import matched
-from lamprey.train.task import JobResources, TrainingTask
 
 CONTROL_SCORES_FILE = "scores.json"
 # Below this AUROC, nothing looks for the cause of a control's score.
@@ -230,6 +231,28 @@ def _trnas_at_controls(corpus: TensorCorpus, classes: Classes, label: str) -> Tr
             return comparison
         kept = {name: its for name, its in kept.items() if name not in few}
     raise NoControlError("too few reads reach one that the uncharged reads reach too")
+
+
+class _Run(Document):
+    """The part of a run's record that names its comparisons."""
+
+    FORMAT: ClassVar[str] = "lamprey run"
+
+    comparisons: dict[str, Classes]
+
+
+class ControlCommand(ControlOptions, Command):
+    """lamprey control corpus --samples samples.tsv --reference ref.fa --out control"""
+
+    comparisons_of: UserPath | None = Field(
+        None, description="A run.json, whose comparisons are scored. Default: one of all labels."
+    )
+
+    def run(self) -> None:
+        record = self.comparisons_of
+        inputs = [self.corpus, self.samples, self.reference, self.chunks, record]
+        refuse_overwrite([self.out], inputs)
+        run_control(self, _Run.load(record).comparisons if record else None)
 
 
 def run_control(options: ControlOptions, comparisons: Mapping[str, Classes] | None) -> None:

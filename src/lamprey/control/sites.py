@@ -1,7 +1,6 @@
 """Chooses control sites beside a corpus's own, and stores their chunks as a corpus."""
 
 import tempfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -18,6 +17,7 @@ from lamprey.common.columns import numbers
 from lamprey.common.messages import counted
 from lamprey.corpus.chunks import Chunks
 from lamprey.corpus.comparison import ComparisonRows
+from lamprey.corpus.compatibility import SitePlaces
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
 from lamprey.corpus.merge import merge
 from lamprey.corpus.split import Assignment, Rows, Splitter
@@ -28,21 +28,14 @@ from lamprey.errors import LampreyError
 from lamprey.reads.barcodes import demultiplexed
 from lamprey.reads.files import OpenReads
 from lamprey.reads.options import Labelling, PrepareOptions, StartedSample
-from lamprey.reads.prepare import Preparation
+from lamprey.reads.preparation import Preparation
 from lamprey.reads.request import ChunkRecipe, ReadSelection, Request
 from lamprey.samples.sheet import Sample, read_sheet
 from lamprey.settings.base import Settings, Threads, UserPath
 from lamprey.settings.chunks import KMER_FLANK
 from lamprey.settings.classes import one_class_a_label
 from lamprey.settings.flags import POSITIONAL
-from lamprey.settings.reads import (
-    OVERLAP_BASES,
-    Demuxed,
-    Filter,
-    ReferencePath,
-    Sites,
-    SkipBadFiles,
-)
+from lamprey.settings.reads import Demuxed, Filter, ReferencePath, Sites, SkipBadFiles
 from lamprey.settings.split import Pins
 from lamprey.settings.training import Sampling
 from lamprey.settings.view import ViewSettings
@@ -78,47 +71,6 @@ class ControlOptions(Settings):
 
 class NoControlError(Exception):
     """No control site can be used. The message completes "It was not checked, as ..."."""
-
-
-class SitePlaces:
-    """The distinct positions of a table's chunks, each with its reference and strand."""
-
-    def __init__(self, table: ChunkTable) -> None:
-        self._keys = np.unique(_place_keys(table))
-
-    def are_near(self, table: ChunkTable, bases: int) -> Array:
-        """Marks the rows that are at most this many bases from a site, on the same strand."""
-        keys, reach = _place_keys(table), np.uint64(bases)
-        first = self._keys.searchsorted(keys - reach)
-        return self._keys.searchsorted(keys + reach, "right") > first
-
-
-def require_apart(control: TensorCorpus, real: TensorCorpus) -> None:
-    """Refuses named control sites that overlap the real ones."""
-    near = np.flatnonzero(SitePlaces(real.table).are_near(control.table, OVERLAP_BASES))
-    if not len(near):
-        return
-    codes, names = control.table.codes("reference")
-    position, reference = control.table.numbers("position")[near[0]], names[codes[near[0]]]
-    raise LampreyError(
-        f"{len(near):,} of {len(control):,} control chunks lie within {OVERLAP_BASES} bases of a "
-        f"site, where the pore still feels them, such as at position {position} of "
-        f"{reference or 'a read'}; choose control_sites further away, or leave that key out and "
-        "lamprey chooses them"
-    )
-
-
-def _place_keys(table: ChunkTable) -> Array:
-    """Returns each row's position, plus a hash of its reference and strand or else of its read."""
-    codes, names = table.codes("reference")
-    molecules = np.array([zlib.crc32(name.encode()) for name in names], np.uint64)[codes]
-    strands, signs = table.codes("strand")
-    is_reverse = np.array([sign == "-" for sign in signs], bool)[strands]
-    molecules[is_reverse] = ~molecules[is_reverse]
-    if "" in names:
-        is_unaligned = codes == names.index("")
-        molecules[is_unaligned] = table.numbers("read_key")[is_unaligned]
-    return scramble(molecules, 0) + table.numbers("position").astype(np.uint64)
 
 
 class ControlSplitter(Splitter):

@@ -10,8 +10,7 @@ import numpy as np
 from lamprey.common.arrays import Array, thin_classes
 from lamprey.corpus.split import TEST, TRAIN, VAL
 from lamprey.corpus.store import TensorCorpus
-from lamprey.corpus.table import CV_FOLD, ChunkTable, split_codes
-from lamprey.corpus.used_reads import used_rows
+from lamprey.corpus.table import CV_FOLD, ChunkTable, split_codes, used_rows
 from lamprey.errors import LampreyError
 from lamprey.settings.classes import Classes, require_valid
 from lamprey.settings.split import SPLITS

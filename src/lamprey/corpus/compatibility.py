@@ -1,9 +1,11 @@
 """Which corpora may be merged, and whether their classes lose reads evenly."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from lamprey.common.arrays import Array, scramble
 from lamprey.common.messages import warn
 from lamprey.corpus.fates import Fates, group_of
 from lamprey.corpus.manifest import (
@@ -18,7 +20,7 @@ from lamprey.corpus.store import TensorCorpus, describe_unmapped
 from lamprey.corpus.table import ChunkTable
 from lamprey.errors import LampreyError
 from lamprey.settings.classes import Classes
-from lamprey.settings.reads import describe_motifs
+from lamprey.settings.reads import OVERLAP_BASES, describe_motifs
 from lamprey.stats.intervals import wilson_interval
 
 # A chunk holds no base that is further from its site, at any usual window.
@@ -167,3 +169,44 @@ def _kept_and_lost(sources: Sequence[PreparedSample], labels: Sequence[str]) -> 
     fates = [fate for source in sources if source.label in labels for fate in source.fates.items()]
     kept = sum(count for name, count in fates if name == "extracted")
     return kept, sum(n for name, n in fates if name in LOSSES or group_of(name) == "failure")
+
+
+class SitePlaces:
+    """The distinct positions of a table's chunks, each with its reference and strand."""
+
+    def __init__(self, table: ChunkTable) -> None:
+        self._keys = np.unique(_place_keys(table))
+
+    def are_near(self, table: ChunkTable, bases: int) -> Array:
+        """Marks the rows that are at most this many bases from a site, on the same strand."""
+        keys, reach = _place_keys(table), np.uint64(bases)
+        first = self._keys.searchsorted(keys - reach)
+        return self._keys.searchsorted(keys + reach, "right") > first
+
+
+def require_apart(control: TensorCorpus, real: TensorCorpus) -> None:
+    """Refuses named control sites that overlap the real ones."""
+    near = np.flatnonzero(SitePlaces(real.table).are_near(control.table, OVERLAP_BASES))
+    if not len(near):
+        return
+    codes, names = control.table.codes("reference")
+    position, reference = control.table.numbers("position")[near[0]], names[codes[near[0]]]
+    raise LampreyError(
+        f"{len(near):,} of {len(control):,} control chunks lie within {OVERLAP_BASES} bases of a "
+        f"site, where the pore still feels them, such as at position {position} of "
+        f"{reference or 'a read'}; choose control_sites further away, or leave that key out and "
+        "lamprey chooses them"
+    )
+
+
+def _place_keys(table: ChunkTable) -> Array:
+    """Returns each row's position, plus a hash of its reference and strand or else of its read."""
+    codes, names = table.codes("reference")
+    molecules = np.array([zlib.crc32(name.encode()) for name in names], np.uint64)[codes]
+    strands, signs = table.codes("strand")
+    is_reverse = np.array([sign == "-" for sign in signs], bool)[strands]
+    molecules[is_reverse] = ~molecules[is_reverse]
+    if "" in names:
+        is_unaligned = codes == names.index("")
+        molecules[is_unaligned] = table.numbers("read_key")[is_unaligned]
+    return scramble(molecules, 0) + table.numbers("position").astype(np.uint64)

@@ -5,14 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
 from lamprey.common.arrays import Array, blocks, first_rows, offsets_of
 from lamprey.common.columns import coded_text, numbers
 from lamprey.common.messages import collected_warnings, log, progress, warn
-from lamprey.common.outputs import remove
+from lamprey.common.outputs import refuse_overwrite, remove, whole_folder
 from lamprey.corpus import compatibility
 from lamprey.corpus.chunks import Chunks
 from lamprey.corpus.cross_validation import cross_validation
@@ -21,14 +23,41 @@ from lamprey.corpus.leech import LeechFile, leech_files
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
 from lamprey.corpus.split import Rows, Splitter, units
 from lamprey.corpus.store import ChunkWriter, TableWriter, TensorCorpus, write_batches
-from lamprey.corpus.table import CV_FOLD, SCHEMA, SPLIT_SCHEMA, ChunkTable, CodedColumn
-from lamprey.corpus.used_reads import used_rows
+from lamprey.corpus.table import CV_FOLD, SCHEMA, SPLIT_SCHEMA, ChunkTable, CodedColumn, used_rows
 from lamprey.errors import LampreyError
 from lamprey.samples.checks import require_shared
 from lamprey.samples.names import require_one_spelling
-from lamprey.settings.split import SPLITS, StoredSplit
+from lamprey.settings.base import Seed, UserPath
+from lamprey.settings.flags import POSITIONAL, Command
+from lamprey.settings.split import SPLITS, Pins, SplitSettings, StoredSplit
 
 BLOCK_BYTES = 64 << 20
+
+
+class MergeCommand(Command):
+    """lamprey merge prepared/wt prepared/mutant --out corpus"""
+
+    corpora: Annotated[tuple[UserPath, ...], POSITIONAL] = Field(
+        description="Folders written by prepare, or leech's .npz files."
+    )
+    split: SplitSettings
+    pins: Pins
+    split_like: UserPath | None = Field(None, description="A corpus whose split its reads keep.")
+    apart_from: UserPath | None = Field(
+        None, description="For control sites: refuse any that overlap this corpus's sites."
+    )
+    seed: Seed = 1
+    out: UserPath = Field(description="The corpus folder to write.")
+
+    def run(self) -> None:
+        refuse_overwrite([self.out], [*self.corpora, self.split_like, self.apart_from])
+        like = TensorCorpus.open(self.split_like) if self.split_like else None
+        splitting = Splitter(self.split, self.pins, self.seed, like)
+        with whole_folder(self.out, MANIFEST_FILE) as folder:
+            merge(self.corpora, splitting, folder)
+            if self.apart_from:
+                control, real = map(TensorCorpus.open, (folder, self.apart_from))
+                compatibility.require_apart(control, real)
 
 
 @dataclass(frozen=True)

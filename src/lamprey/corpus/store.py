@@ -20,8 +20,7 @@ from lamprey.common.messages import warn
 from lamprey.corpus.chunks import RAGGED, Chunks, map_field
 from lamprey.corpus.leech import LeechFile, leech_files
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
-from lamprey.corpus.table import CV_FOLD, SCHEMA, TABLE_FILE, ChunkTable, split_codes
-from lamprey.corpus.used_reads import used_rows
+from lamprey.corpus.table import CV_FOLD, SCHEMA, TABLE_FILE, ChunkTable, split_codes, used_rows
 from lamprey.errors import LampreyError
 from lamprey.settings.base import nearest
 from lamprey.settings.chunks import ChunkSpec

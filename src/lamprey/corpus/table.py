@@ -19,6 +19,10 @@ from lamprey.settings.split import SPLITS
 if TYPE_CHECKING:
     import pandas as pd
 
+
+from lamprey.common.arrays import scramble
+from lamprey.corpus.manifest import Manifest
+
 TABLE_FILE = "chunks.parquet"
 
 _CATEGORY = pa.dictionary(pa.int32(), pa.string())
@@ -166,3 +170,23 @@ def count_chunks(table: ChunkTable, *columns: str) -> Counter[tuple[str, ...]]:
         values = zip(*(groups[column] for column in columns), strict=True)
         counts.update(dict(sorted(zip(values, groups["count_all"], strict=True))))
     return counts
+
+
+def used_rows(table: ChunkTable, manifest: Manifest) -> Array:
+    """Marks the rows whose reads the manifest counts as used."""
+    is_used = np.zeros(len(table), bool)
+    if not manifest.used_reads:
+        return is_used
+    keys, (samples, names), (runs, run_names) = (
+        table.numbers("parent_key"),
+        table.codes("sample"),
+        table.codes("run"),
+    )
+    ids: dict[str, set[str]] = {name: set() for name in names}
+    for source in manifest.sources:
+        ids.setdefault(source.sample, set()).update(source.acquisitions)
+    for used in manifest.used_reads:
+        of_sample = np.array([used.covers(name, ids[name]) for name in names], bool)
+        of_run = np.array([name not in used.spared_runs for name in run_names], bool)
+        is_used |= of_sample[samples] & of_run[runs] & (scramble(keys, used.seed) >= used.lowest)
+    return is_used

@@ -12,6 +12,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from lamprey.arms.trained import WEIGHTS_FILE, ArmConfig, Calibration, SelectedArms, TrainedArm
 from lamprey.common.arrays import Array
 from lamprey.common.messages import log, warn
 from lamprey.common.outputs import whole_folder
@@ -31,7 +32,6 @@ from lamprey.reads.level_tables import level_values
 from lamprey.settings.calls import ModCodes
 from lamprey.settings.chunks import CONTEXT, LevelTable
 from lamprey.settings.view import DoradoWindow
-from lamprey.train.trained import WEIGHTS_FILE, ArmConfig, Calibration, SelectedArms, TrainedArm
 from lamprey.version import VERSION
 
 # A module whose one parameter is named 0.

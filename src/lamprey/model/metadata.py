@@ -4,10 +4,9 @@ from typing import ClassVar, Literal
 
 from lamprey.corpus.baseline import Baseline
 from lamprey.corpus.manifest import Origin
-from lamprey.model.error_rates import ErrorRates
+from lamprey.model.error_rates import ErrorRates, UnchargedClass
 from lamprey.model.status import Status
 from lamprey.model.trained_on import Familiar, Seen, SeenReads
-from lamprey.model.uncharged import UnchargedClass
 from lamprey.model.verdict import Verdict
 from lamprey.settings.base import Settings, added
 from lamprey.settings.calls import Tagging

@@ -8,6 +8,7 @@ from lamprey.common.messages import listing
 from lamprey.corpus.fates import Fates
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
 from lamprey.dorado.requirements import LOWEST_VERSION
+from lamprey.evaluate.validation import ScoredValidation, Validation, load_validation
 from lamprey.model.runtime import read_metadata
 from lamprey.model.verdict import Verdict, VerdictFile
 from lamprey.pipeline.layout import Layout, filled, fixed_part
@@ -16,7 +17,6 @@ from lamprey.pipeline.rules import Job
 from lamprey.quantify.record import Quantified, SitesRecord
 from lamprey.scan.record import ScanRecord
 from lamprey.settings.scan import BED_FILE, RECORD_FILE
-from lamprey.validate.record import ScoredValidation, Validation, load_validation
 
 MOST_LISTED = 10
 LOG_TAIL_BYTES = 20_000

@@ -5,17 +5,16 @@ from itertools import chain, product
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from lamprey.model.classes import resolve_nestings
 from lamprey.pipeline.layout import Layout, filled
 from lamprey.pipeline.plan import Plan
 from lamprey.pipeline.sources import paths_in
-from lamprey.reads.barcodes import cram_reference, dealt, runs_of
+from lamprey.reads.barcodes import cram_reference, runs_of, with_own_bams
 from lamprey.samples.names import folder_name
 from lamprey.samples.sheet import Sample
 from lamprey.settings.base import Settings
 from lamprey.settings.calls import Calling, SiteChoice, misplaced, site_bases
 from lamprey.settings.chunks import BASE_CHANNELS, USUAL_REFINED, Anchoring, ChunkSettings
-from lamprey.settings.classes import Classes
+from lamprey.settings.classes import Classes, resolve_nestings
 from lamprey.settings.flags import flag_words, to_flags
 from lamprey.settings.reads import Accounting, Filter, ReadFiles, SiteMotifs, Sites
 from lamprey.settings.scan import BED_FILE, RECORD_FILE, SCAN_FILES
@@ -417,7 +416,7 @@ class JobFlags:
     def _files(self, sample: Sample) -> ReadFiles:
         """Returns the files that jobs read: for a barcode, its own BAM in place of the run's."""
         folders = [Path(self._out.demuxed.format(pool=p.name)) for p in self._pools_of[sample.name]]
-        return dealt(sample, folders).files(self._skips_bad)
+        return with_own_bams(sample, folders).files(self._skips_bad)
 
     def _reads(self, job: Wildcards) -> dict[str, object]:
         """Returns the flags that name a job's reads.

@@ -10,26 +10,30 @@ import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, chdir, contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, chdir
 from pathlib import Path
 from typing import Any
 
 from lamprey.common.messages import collected_warnings, counted, listing
 from lamprey.common.outputs import sole_writer, write_text
-from lamprey.errors import LampreyError, describe_os_error
+from lamprey.errors import LampreyError, plain_errors
 from lamprey.pipeline.inventory import SLACK_NS, Inventory, time_of
 from lamprey.pipeline.jobs import Wildcards
 from lamprey.pipeline.layout import Layout
 from lamprey.pipeline.plan import Plan
 from lamprey.pipeline.planning import make_plan
 from lamprey.pipeline.project import PLAN_VARIABLE, config_files
-from lamprey.pipeline.provenance import earlier_run, record_run, require_same_directory
+from lamprey.pipeline.provenance import (
+    earlier_run,
+    kept_results_notice,
+    record_run,
+    require_same_directory,
+)
 from lamprey.pipeline.resources import Requests
 from lamprey.pipeline.rules import STAGES, Job, JobTable
 from lamprey.pipeline.sources import FrozenSheet, InputStates, missing_files, refuse_braces
 from lamprey.pipeline.superseded import Superseded, chained_results, refuse_inputs_at_outputs
-from lamprey.pipeline.upgrade import kept_results_notice
 from lamprey.version import VERSION
 
 # This folder holds the plan of each run, and is an input of every job. A current job takes it as
@@ -39,17 +43,6 @@ SETTINGS = Path(".snakemake/lamprey/settings")
 
 # A job's rule and wildcards.
 JobKey = tuple[str, tuple[str, ...]]
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """Ends the program with one line for an expected error. Snakemake would add a traceback."""
-    try:
-        yield
-    except LampreyError as error:
-        sys.exit(f"error: {error}")
-    except OSError as error:
-        sys.exit(f"error: {describe_os_error(error)}")
 
 
 class Run:

@@ -5,11 +5,10 @@ from typing import ClassVar, Self
 
 from pydantic import Field
 
-from lamprey.model.classes import Nesting
 from lamprey.pipeline.config import Config
 from lamprey.samples.sheet import Sample, in_sheet_order, pins_of
 from lamprey.settings.base import Settings
-from lamprey.settings.classes import Classes
+from lamprey.settings.classes import Classes, Nesting
 from lamprey.settings.document import Document
 from lamprey.settings.reads import Sites
 from lamprey.settings.split import Pins, SparedReads

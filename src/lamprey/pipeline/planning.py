@@ -10,7 +10,6 @@ from lamprey.common.messages import listing, warn
 from lamprey.common.tables import MISSING_VALUES
 from lamprey.dorado.requirements import MODEL
 from lamprey.errors import LampreyError
-from lamprey.model.classes import Nesting, require_known_labels, resolve_nestings
 from lamprey.pipeline import consistency
 from lamprey.pipeline.arms import resolve_arms
 from lamprey.pipeline.comparisons import resolve_comparisons
@@ -24,7 +23,7 @@ from lamprey.samples.paths import bam_files
 from lamprey.samples.sheet import Sample, in_sheet_order, read_sheet
 from lamprey.settings.base import nearest, shortest
 from lamprey.settings.chunks import Anchoring
-from lamprey.settings.classes import Classes
+from lamprey.settings.classes import Classes, Nesting, require_known_labels, resolve_nestings
 from lamprey.settings.reads import Sites
 from lamprey.settings.scan import resolve_scan_classes
 from lamprey.settings.training import Arm

@@ -3,15 +3,23 @@
 import argparse
 import os
 import shutil
+import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Annotated, Literal
 
+from pydantic import Field
+
+from lamprey.common.messages import log
 from lamprey.common.outputs import write_text
 from lamprey.errors import LampreyError
 from lamprey.pipeline import bundle
+from lamprey.pipeline.bundle import PRESETS
 from lamprey.pipeline.load import read_yaml
 from lamprey.pipeline.provenance import working_directory_of
-from lamprey.settings.base import Written, usual_threads
+from lamprey.settings.base import UserPath, Written, usual_threads
+from lamprey.settings.flags import POSITIONAL, REMAINDER, Command
 
 # The config is named here, because Snakemake's `--configfile` reads only plain UTF-8.
 CONFIG_VARIABLE = "LAMPREY_CONFIG"
@@ -56,6 +64,27 @@ sample\tlabel\tpod5\tbam
 """
 
 
+class InitCommand(Command):
+    """lamprey init my_project --preset trna_charging"""
+
+    folder: Annotated[UserPath, POSITIONAL] = Field(description="The folder to write; may exist.")
+    preset: Literal[("blank", *PRESETS)] | None = Field(  # type: ignore[valid-type]
+        None, description="Start a config for your own reads. Default: the demo, ready to run."
+    )
+
+    def run(self) -> None:
+        folder, preset = self.folder, self.preset
+        write_project(folder, preset_files(preset) if preset else demo_files())
+        config = folder / CONFIG_FILE
+        if preset:
+            log.info(
+                "List your samples in %s, and read through %s. Then:", folder / SHEET_FILE, config
+            )
+        else:
+            log.info("%s holds the demo. For your own reads, use --preset. To run it:", folder)
+        log.info("  lamprey run %s --cores 8", config)
+
+
 def demo_files() -> dict[str, str]:
     """Returns the demo's files by name. Unlike in the repository, they lie at the top."""
     sources = {CONFIG_FILE: bundle.DEMO_CONFIG, SHEET_FILE: bundle.DEMO_SHEET}
@@ -85,6 +114,27 @@ def write_project(folder: Path, files: dict[str, str]) -> None:
 
 def _text(path: Path) -> str:
     return path.read_text(encoding="utf-8")
+
+
+class RunCommand(Command):
+    """lamprey run config.yaml --cores 8
+    lamprey run config.yaml --profile slurm
+    lamprey run config.yaml -n
+
+    Every other flag and target is Snakemake's; see `snakemake --help`.
+    Without --cores or --profile it uses this machine's cores, up to 8.
+    """
+
+    config: Annotated[UserPath, POSITIONAL] = Field(description="The config file. It comes first.")
+    snakemake: Annotated[tuple[str, ...], REMAINDER] = ()
+
+    def run(self) -> None:
+        if not find_spec("snakemake"):
+            raise ModuleNotFoundError(name="snakemake")
+        words = snakemake_words(self.config, self.snakemake)
+        os.environ[CONFIG_VARIABLE] = str(Path.cwd() / self.config)
+        os.environ.pop(PLAN_VARIABLE, None)
+        os.execv(sys.executable, [sys.executable, "-m", "snakemake", *words])
 
 
 def snakemake_words(config: Path, given: Sequence[str]) -> list[str]:

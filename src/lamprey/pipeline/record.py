@@ -7,9 +7,8 @@ from typing import Any, ClassVar, TypeVar
 from pydantic import Field
 
 from lamprey.errors import LampreyError
-from lamprey.model.classes import Nesting
 from lamprey.settings.base import Settings, added
-from lamprey.settings.classes import Classes
+from lamprey.settings.classes import Classes, Nesting
 from lamprey.settings.document import Document
 
 Stored = TypeVar("Stored", bound=Document)

@@ -21,8 +21,13 @@ from lamprey.predict.background.evidence import EvidenceWriter
 from lamprey.predict.caller import Caller
 from lamprey.predict.calls import Block, ModelCard, SampleCalls
 from lamprey.predict.fractions.estimators import FractionEstimator
-from lamprey.predict.fractions.families import FamilySums
-from lamprey.predict.fractions.summary import Pileup, Positions, bedmethyl_columns, summary_columns
+from lamprey.predict.fractions.summary import (
+    FamilySums,
+    Pileup,
+    Positions,
+    bedmethyl_columns,
+    summary_columns,
+)
 from lamprey.predict.linkage import Linkage
 from lamprey.predict.records import ChargingTable, RecordCursor
 from lamprey.samples.families import families_of

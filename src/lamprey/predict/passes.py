@@ -5,18 +5,35 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from tempfile import gettempdir
+from typing import Annotated, Self
+
+from pydantic import Field
 
 from lamprey.common.external_sort import few_runs, merged_blocks
-from lamprey.common.messages import collected_warnings, progress
-from lamprey.common.outputs import INDEX, discard, scratch_folder, whole_file
+from lamprey.common.messages import collected_warnings, log, progress
+from lamprey.common.outputs import (
+    INDEX,
+    discard,
+    refuse_overwrite,
+    scratch_folder,
+    whole_file,
+    whole_folder,
+)
 from lamprey.errors import LampreyError
-from lamprey.model.classes import NONE
+from lamprey.evaluate.validation import load_validation
 from lamprey.model.status import STATUSES
 from lamprey.model.trained_on import SeenReads
 from lamprey.predict.background.correction import corrected, matched_to, open_background
 from lamprey.predict.caller import Caller, judge_calls, reads_in_corpora
-from lamprey.predict.calls import Block, ModelCard, SampleCalls, read_fates_file, with_statuses
+from lamprey.predict.calls import (
+    CALLS_FILE,
+    Block,
+    ModelCard,
+    SampleCalls,
+    read_fates_file,
+    with_statuses,
+)
 from lamprey.predict.fractions.baselines import with_baselines
 from lamprey.predict.fractions.estimators import (
     FractionEstimator,
@@ -27,11 +44,15 @@ from lamprey.predict.fractions.estimators import (
 from lamprey.predict.fractions.scanned_sites import at_scanned_sites
 from lamprey.predict.linkage import linked_models
 from lamprey.predict.outputs import Outputs, Tables, index_paths
-from lamprey.predict.records import RecordCursor
+from lamprey.predict.records import RecordCursor, TaggedBam
 from lamprey.predict.scoring import Scoring, SiteScorer
-from lamprey.predict.tagged_bam import TaggedBam
 from lamprey.reads.files import Alignments
+from lamprey.samples.paths import find_bams
+from lamprey.settings.base import Several, Threads, UserPath
 from lamprey.settings.calls import Calling
+from lamprey.settings.classes import NONE
+from lamprey.settings.flags import POSITIONAL, Command
+from lamprey.settings.reads import Barcode, BarcodeTable, CramReference, MovesBams
 
 
 class OutputWriter(ExitStack):
@@ -168,8 +189,45 @@ class SecondPass:
         ]
 
 
+class PredictCommand(Command):
+    """lamprey predict --model model.onnx --pod5 run/ --bam aligned.bam \\
+        --out-bam calls.bam --out-table calls.tsv.gz --out-summary summary.tsv
+    """
+
+    scoring: Scoring
+    calling: Calling
+    outputs: Outputs
+    out_calls: UserPath | None = Field(None, description="A folder of calls for `lamprey gather`.")
+    shard: bool = Field(False, description="One shard of a sample: gather judges the joint yield.")
+    threads: Threads = 0
+
+    def run(self) -> None:
+        if self.out_calls:
+            _score_only(self, self.out_calls)
+        elif self.shard:
+            raise LampreyError("a shard's calls go to lamprey gather; give --out-calls")
+        else:
+            predict(self.scoring, self.calling, self.outputs, self.threads)
+
+
+def _score_only(options: PredictCommand, out: Path) -> None:
+    if options.outputs != Outputs() or options.calling != Calling():
+        raise LampreyError(
+            "--out-calls stops before any call is made; "
+            "give the other outputs, --threshold and --corpus to lamprey gather"
+        )
+    refuse_overwrite([out], options.scoring.inputs())
+    scorer = SiteScorer(options.scoring)
+    with whole_folder(out, CALLS_FILE) as folder:
+        calls = scorer.write(folder, options.threads, lists_fates=True)
+        if options.shard:
+            log.info("%s", calls.fates(scorer.cards[0]).yield_line())
+        else:
+            calls.judge_yield(calls.first.bams[0])
+
+
 def predict(scoring: Scoring, calling: Calling, outputs: Outputs, threads: int) -> None:
-    outputs.check(len(scoring.model), [*scoring.inputs(), *calling.corpus, *calling.background])
+    outputs.check(len(scoring.model), [*scoring.inputs(), *calling.inputs])
     scorer = SiteScorer(scoring)
     second = SecondPass.of(scorer.cards, calling, outputs)
     with OutputWriter(outputs, threads) as writer:
@@ -178,27 +236,56 @@ def predict(scoring: Scoring, calling: Calling, outputs: Outputs, threads: int) 
         second.write(sample, writer, scorer.alignments)
 
 
-def gather(
-    folders: Sequence[Path],
-    bams: Alignments,
-    calling: Calling,
-    scores: Sequence[Path],
-    misfits: Collection[str],
-    outputs: Outputs,
-    threads: int,
-) -> None:
-    if outputs.out_bam and not bams.bam:
-        raise LampreyError("--out-bam copies the sample's records; name their files with --bam")
-    if outputs.needs_records and not bams.bam:
-        raise LampreyError("--out-charging and --copy-tags read the records; name them with --bam")
-    sample = with_statuses(SampleCalls.open(folders))
-    models = sample.first.models
-    if len(scores) not in (0, len(models)):
-        raise LampreyError("--scores takes one file for each model, in the models' order")
-    outputs.check(len(models), [*folders, *bams.bam, *calling.corpus, *calling.background, *scores])
-    second = replace(SecondPass.of(models, calling, outputs), scores=scores, misfits=misfits)
-    with OutputWriter(outputs, threads) as writer:
-        second.write(sample, writer, bams)
+class GatherCommand(Command):
+    """lamprey gather calls/0 calls/1 --bam aligned.bam \\
+        --out-bam calls.bam --out-table calls.tsv.gz --out-summary summary.tsv
+    """
+
+    calls: Annotated[Several[UserPath], POSITIONAL] = Field(
+        description="The --out-calls folder of each of the sample's shards."
+    )
+    bam: Several[UserPath] = Field(
+        (), description="For --out-bam: the BAMs that were sharded, in the same order."
+    )
+    reference: CramReference = None
+    barcode: Barcode = ()
+    barcode_table: BarcodeTable = None
+    moves_bam: MovesBams = ()
+    skip_bad_files: bool = Field(False, description="Go on without BAMs that do not open.")
+    calling: Calling
+    scores: Several[UserPath] = Field(
+        (), description="For the workflow: each model's scores.parquet, to count training reads by."
+    )
+    validation: Several[UserPath] = Field(
+        (),
+        description="Outputs of `lamprey validate`. A model that failed gives no estimate.",
+    )
+    outputs: Outputs
+    threads: Threads = 0
+
+    def run(self) -> None:
+        outputs, calling, bams = self.outputs, self.calling, self._alignments()
+        sample = with_statuses(SampleCalls.open(self.calls))
+        models = sample.first.models
+        if len(self.scores) not in (0, len(models)):
+            raise LampreyError("--scores takes one file for each model, in the models' order")
+        outputs.check(len(models), [*self.calls, *calling.inputs, *self.scores])
+        validations = map(load_validation, self.validation)
+        misfits = {validation.model_sha256 for validation in validations if validation.is_misfit}
+        second = SecondPass.of(models, calling, outputs)
+        with OutputWriter(outputs, self.threads) as writer:
+            replace(second, scores=self.scores, misfits=misfits).write(sample, writer, bams)
+
+    def _alignments(self) -> Alignments:
+        outputs, reference, table = self.outputs, self.reference, self.barcode_table
+        if outputs.out_bam and not self.bam:
+            raise LampreyError("--out-bam copies the sample's records; name their files with --bam")
+        if outputs.needs_records and not self.bam:
+            raise LampreyError("--out-charging and --copy-tags read records; name them with --bam")
+        found = find_bams([*self.bam, *self.moves_bam])
+        refuse_overwrite(outputs.paths(), [*found, reference, table])
+        named = Alignments(self.bam, self.moves_bam, reference, self.barcode, table)
+        return named.opened(Path(gettempdir()), self.skip_bad_files)[0]
 
 
 def _estimators(

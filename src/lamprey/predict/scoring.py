@@ -29,6 +29,7 @@ from lamprey.predict.calls import (
     SampleCalls,
     read_fates_file,
     site_dtype,
+    site_surroundings,
     sites_file,
 )
 from lamprey.predict.suitability import (
@@ -38,7 +39,6 @@ from lamprey.predict.suitability import (
     warn_of_model,
     warn_of_pore,
 )
-from lamprey.predict.surroundings import site_surroundings
 from lamprey.reads.adapter import at_junctions
 from lamprey.reads.extraction import Batch, Extraction
 from lamprey.reads.files import Alignments, OpenReads, input_files

@@ -48,11 +48,13 @@ def _run(part: Sample, reference: Path | None) -> BarcodedRun:
     return BarcodedRun(bam, moves_bam, table and shortest(table), fasta and shortest(fasta))
 
 
-def dealt(sample: Sample, folders: Sequence[Path]) -> Sample:
+def with_own_bams(sample: Sample, folders: Sequence[Path]) -> Sample:
     """Returns the sample with demux's folders in place of its BAMs, one for each of `runs_of`."""
     if not folders:
         return sample
-    parts = tuple(dealt(part, [at]) for part, at in zip(sample.parts, folders, strict=False))
+    parts = tuple(
+        with_own_bams(part, [at]) for part, at in zip(sample.parts, folders, strict=False)
+    )
     bam = tuple(dict.fromkeys(folders))
     return replace(sample, bam=bam, moves_bam=(), barcode_table=None, parts=parts)
 
@@ -80,7 +82,7 @@ def demultiplexed(
                 _demultiplex(run, folders[run.name], skips_bad, threads)
             return folders[run.name]
 
-        yield [dealt(s, [folder_of(run) for run in runs_of(s, reference)]) for s in samples]
+        yield [with_own_bams(s, [folder_of(run) for run in runs_of(s, reference)]) for s in samples]
 
 
 def _demultiplex(run: BarcodedRun, out: Path, skips_bad: bool, threads: int) -> None:

@@ -1,11 +1,15 @@
 """Tries a sample's first reads, so that a mistake shows before any job is queued."""
 
+import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
+from pydantic import Field
+
 from lamprey.common.messages import counted, warn
+from lamprey.common.outputs import refuse_overwrite
 from lamprey.corpus.fates import MEANING, Fates, meaning_of
 from lamprey.corpus.manifest import Chemistry
 from lamprey.reads.chemistry import basecall_programs
@@ -14,10 +18,11 @@ from lamprey.reads.options import PrepareOptions
 from lamprey.reads.pairing import Profiles
 from lamprey.reads.request import ReadSelection, Request
 from lamprey.samples.per_read import read_labels
-from lamprey.settings.base import added
-from lamprey.settings.calls import refuse_misplaced, site_bases, suits
+from lamprey.settings.base import UserPath, added
+from lamprey.settings.calls import ModCodes, refuse_misplaced, site_bases, suits
 from lamprey.settings.chunks import KMER_FLANK, UNKNOWN_BASE
 from lamprey.settings.document import Document
+from lamprey.settings.flags import Command
 from lamprey.settings.reads import Sites
 
 RECORDS = 2_000
@@ -87,17 +92,30 @@ class Check(Document):
         )
 
 
-def check_sample(
-    options: PrepareOptions,
-    labels: Path | None,
-    codes: Mapping[str, str],
-    scratch: Path,
-    for_scan: bool,
-) -> Check:
+class CheckCommand(Command):
+    """lamprey check --pod5 wt.pod5 --bam wt.bam --motif GTTCGA --offset 2"""
+
+    cutting: PrepareOptions
+    read_labels: UserPath | None = Field(None, description="Table of read_id and label.")
+    mod_codes: ModCodes = Field({}, description="Each class's code, to hold against the sites.")
+    for_scan: bool = Field(False, description="Stop if the reads would not do for a scan.")
+    out: UserPath | None = Field(None, description="Also write the findings as JSON.")
+
+    def run(self) -> None:
+        refuse_overwrite([self.out], [*self.cutting.inputs, self.read_labels])
+        scratch = self.out.parent if self.out else Path(tempfile.gettempdir())
+        check = check_sample(self, scratch)
+        print(check.describe())
+        if self.out:
+            check.save(self.out)
+
+
+def check_sample(command: CheckCommand, scratch: Path) -> Check:
     """Tries a sample's first records.
 
     Without sites, every read that can be cut at all counts toward the yield.
     """
+    options, labels, codes = command.cutting, command.read_labels, command.mod_codes
     reads, recipe = options.open(scratch)
     recipe = replace(recipe, sites=None) if options.sites.is_empty else recipe
     bam, table, reference = reads.files.bam[0], recipe.spec.levels, options.reference
@@ -110,7 +128,7 @@ def check_sample(
         extraction.origin()
     extraction.warn_of_faults()
     fates = _expected_fates(extraction)
-    if for_scan:
+    if command.for_scan:
         fates.require_alignments(bam)
     if lacking := extraction.fates()[0].fates["no_qualities"]:
         warn("no_qualities", f"{bam}: in {lacking:,} records, {MEANING['no_qualities']}")

@@ -77,8 +77,8 @@ class Alignments:
     def of(cls, files: ReadFiles, reference: Path | None) -> Self:
         return cls(files.bam, files.moves_bam, reference, files.barcode, files.barcode_table)
 
-    def opened(self, scratch: Path, skips_bad: bool) -> tuple[Self, list[Peek], list[str]]:
-        """Returns a copy that names each file, their headers, and why any file is skipped."""
+    def opened(self, scratch: Path, skips_bad: bool) -> tuple[Self, list[Peek], tuple[str, ...]]:
+        """Returns a copy that names each file, their headers, and the warnings of skipped files."""
         files, wanted = self._files_and_barcodes(scratch)
         found = {"bam": find_bams(files), "moves_bam": find_bams(self.moves_bam)}
         peeks, problems = {}, []
@@ -97,7 +97,7 @@ class Alignments:
             self._require_paired()
             names = tuple(wanted.get(path.resolve(), ()) for path in bam)
         opened = replace(self, bam=bam, moves_bam=moves_bam, wanted=names)
-        return opened, list(peeks.values()), problems
+        return opened, list(peeks.values()), _warn_of_skipped(problems)
 
     def records(
         self, scratch: Path, threads: int, keep: Filter, read_ids: Sequence[str] | None = None
@@ -148,6 +148,10 @@ class Alignments:
                 raise LampreyError(f"{path}: no barcode holds for it; add --barcode {path}=NAME")
 
 
+def _warn_of_skipped(problems: Sequence[str]) -> tuple[str, ...]:
+    return warn("skipped_file", *(f"skipped {problem}" for problem in problems))
+
+
 def _name_for(path: Path, text: str) -> str:
     """Returns the barcode of `NAME`, or of `BAM=NAME` if the path ends in BAM, and else nothing."""
     bam, _, name = text.rpartition("=")
@@ -191,8 +195,7 @@ class OpenReads:
         self.read_groups = [group for _, group in peeks]
         self.basecall_models = models_in(self.header, self.read_groups)
         self.runs: list[RunInfo] = json.loads(self.index.runs())
-        skipped = (f"skipped {problem}" for problem in self.index.skipped() + bad_bams)
-        self.warnings = warn("skipped_file", *skipped)
+        self.warnings = _warn_of_skipped(self.index.skipped()) + bad_bams
         if repeated := self.index.repeated_ids():
             text = f"{repeated:,} read ids recur in the POD5s; the first of each is used"
             self.warnings += warn("repeated_ids", text)

@@ -10,6 +10,7 @@ from pydantic import Field
 from threadpoolctl import threadpool_limits
 
 from lamprey.common.messages import log
+from lamprey.common.outputs import refuse_overwrite
 from lamprey.errors import LampreyError
 from lamprey.reads.barcodes import demultiplexed
 from lamprey.reads.chemistry import require_one_chemistry
@@ -20,12 +21,14 @@ from lamprey.reads.level_tables import LevelsFile, kmer_numbers, load_table, use
 from lamprey.reads.options import chemistry_of
 from lamprey.reads.pairing import Profiles, ReadExcerpt
 from lamprey.reads.request import ChunkRecipe, ReadSelection, Request
+from lamprey.reads.sparing import spare
 from lamprey.samples.per_read import read_labels
-from lamprey.samples.sheet import Sample
-from lamprey.settings.base import Settings, Threads, UserPath
+from lamprey.samples.sheet import Sample, read_sheet
+from lamprey.settings.base import Seed, Threads, UserPath
 from lamprey.settings.chunks import Anchoring, ChunkSettings
+from lamprey.settings.flags import Command
 from lamprey.settings.reads import Demuxed, Filter, ReferencePath, SiteMotifs, SkipBadFiles
-from lamprey.settings.split import SparedReads, UsedReads
+from lamprey.settings.split import SparedReads, SplitSettings, UsedReads
 
 # The table is learned from about this many bases, in equal shares from a few samples.
 BASES, MOST_SAMPLES = 300_000, 8
@@ -41,7 +44,9 @@ SPARED_SHARE = 0.8
 FEW_BASES, LEAST_SPARED = 3_000, 0.5
 
 
-class LevelsOptions(Settings):
+class LevelsCommand(Command):
+    """lamprey levels --samples samples.tsv --reference ref.fa --out levels.json"""
+
     samples: UserPath = Field(description="The sample sheet.")
     table: UserPath | None = Field(None, description="A published table. Default: learn one.")
     reference: ReferencePath = None
@@ -52,9 +57,17 @@ class LevelsOptions(Settings):
     demuxed: Demuxed = ()
     threads: Threads = 0
     out: UserPath = Field(description="The JSON file to write, for `prepare --levels`.")
+    split: SplitSettings
+    seed: Seed = 1
+
+    def run(self) -> None:
+        refuse_overwrite([self.out], [self.samples, self.table, self.reference])
+        labelled = [sample for sample in read_sheet(self.samples) if sample.is_labelled]
+        spared = spare(labelled, self.split, self.seed, SPARED_SHARE, self.skip_bad_files)
+        write_levels(labelled, spared, self)
 
 
-def write_levels(labelled: Sequence[Sample], spared: SparedReads, options: LevelsOptions) -> None:
+def write_levels(labelled: Sequence[Sample], spared: SparedReads, options: LevelsCommand) -> None:
     """Makes the table from those reads of the labelled samples that are not `spared`."""
     samples = [s for s in labelled if s.split != "test" and s.name not in spared.spared_samples]
     if not samples:
@@ -74,7 +87,7 @@ def write_levels(labelled: Sequence[Sample], spared: SparedReads, options: Level
         log.info("a table learned from these reads has r = %.2f", made.learned_fit)
 
 
-def _make_table(excerpts: Sequence[ReadExcerpt], options: LevelsOptions) -> LevelsFile:
+def _make_table(excerpts: Sequence[ReadExcerpt], options: LevelsCommand) -> LevelsFile:
     """Learns a level table, or imports one and says how it compares with a learned one."""
     profiles, published = Profiles.of(excerpts), options.table
     if len(profiles) < MIN_BASES:
@@ -94,7 +107,7 @@ def _make_table(excerpts: Sequence[ReadExcerpt], options: LevelsOptions) -> Leve
 
 
 def _draw_reads(
-    samples: Sequence[Sample], spared: SparedReads, options: LevelsOptions
+    samples: Sequence[Sample], spared: SparedReads, options: LevelsCommand
 ) -> tuple[list[ReadExcerpt], UsedReads]:
     """Returns an equal share of bases from each of a few samples, and which reads may be in it."""
     acquisitions: set[str] = set()

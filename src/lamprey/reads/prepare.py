@@ -1,100 +1,36 @@
-"""Cuts one sample's chunks, with the table that describes them."""
+"""The `prepare` stage. It imports numpy and pyarrow only once the extractor has started."""
 
-from collections.abc import Iterator
-from pathlib import Path
+from pydantic import Field
 
-import numpy as np
-import pyarrow as pa
-
-from lamprey.common.arrays import find
-from lamprey.common.columns import coded_text, numbers, packed_text, texts
-from lamprey.common.extension import native
-from lamprey.common.messages import log
-from lamprey.corpus.chunks import Chunks
-from lamprey.corpus.fates import FATES_FILE, Fates
-from lamprey.corpus.manifest import MANIFEST_FILE, Manifest, PreparedSample
-from lamprey.corpus.store import write_batches
-from lamprey.corpus.used_reads import used_by_scan
-from lamprey.reads.extraction import Batch, Extraction
-from lamprey.reads.level_tables import used_by_table
-from lamprey.reads.options import StartedSample
+from lamprey.common.outputs import refuse_overwrite, whole_folder
+from lamprey.corpus.manifest import MANIFEST_FILE
+from lamprey.errors import LampreyError
+from lamprey.reads.options import Labelling, PrepareOptions, start_sample
+from lamprey.settings.base import UserPath
+from lamprey.settings.chunks import StoreMaps
+from lamprey.settings.flags import Command
 
 
-class Preparation:
-    def __init__(self, sample: StartedSample) -> None:
-        labelling, labels, request = sample.labelling, sample.labels, sample.request
-        self._options, self._labelling = sample.options, labelling
-        self._spec, self._adapters = request.recipes[0].spec, sample.adapters
-        self._labels = sorted(set(labels.values())) or [labelling.label]
-        keys = native.read_keys(list(labels))
-        self._label_keys = np.sort(keys)
-        codes = {label: code for code, label in enumerate(self._labels)}
-        self._label_codes = np.array([codes[label] for label in labels.values()])[np.argsort(keys)]
-        self._runs = [labelling.run or run["acquisition_id"] for run in request.reads.runs]
-        self._extraction = Extraction(request)
+class PrepareCommand(Command):
+    """lamprey prepare --pod5 wt.pod5 --bam wt.bam --motif GTTCGA --offset 2 \\
+        --label wt --reference ref.fa --out prepared/wt
+    """
 
-    def write(self, folder: Path, stores_maps: bool, is_shard: bool) -> None:
-        batches = self.batches()
-        if not stores_maps:
-            batches = ((chunks.without_maps(), rows) for chunks, rows in batches)
-        write_batches(folder, self._spec, batches)
-        manifest, fates = self.finish(is_shard)
-        fates.save(folder / FATES_FILE)
-        manifest.save(folder / MANIFEST_FILE)
+    cutting: PrepareOptions
+    labelling: Labelling
+    maps: StoreMaps = True
+    shard: bool = Field(False, description="One shard of a sample: merge judges their joint yield.")
+    out: UserPath = Field(description="The corpus folder to write.")
 
-    def batches(self) -> Iterator[tuple[Chunks, pa.Table]]:
-        references = texts([*self._extraction.references, ""])
-        for (batch,) in self._extraction.batches():
-            yield batch.chunks, self._table(batch, references)
+    def run(self) -> None:
+        cutting, labelling = self.cutting, self.labelling
+        if not (labelling.label or labelling.read_labels):
+            raise LampreyError("the reads have no label; give --label or --read-labels")
+        refuse_overwrite([self.out], [*cutting.inputs, labelling.read_labels])
+        sample = labelling.sample or self.out.resolve().name
+        with whole_folder(self.out, MANIFEST_FILE) as folder:
+            started = start_sample(cutting, labelling.model_copy(update={"sample": sample}), folder)
+            # numpy and pyarrow load while the extractor's threads read the BAM.
+            from lamprey.reads.preparation import Preparation
 
-    def finish(self, is_shard: bool) -> tuple[Manifest, Fates]:
-        """Returns the manifest and fates. A shard's yield is judged later, by merge."""
-        options, fates = self._options, self._extraction.fates()[0]
-        limit = options.accounting.max_failure_fraction
-        # Without any chunk, the error below holds the counts.
-        if fates.chunks or is_shard:
-            log.info("%s", self._extraction.traffic())
-            log.info("%s", fates.yield_line())
-        if not is_shard:
-            fates.judge(options.files.bam[0], options.sites.describe(), limit)
-        source = PreparedSample(
-            **dict(fates),
-            sample=self._labelling.sample,
-            label=self._labelling.label,
-            max_failure_fraction=limit,
-            acquisitions=self._extraction.reads.acquisitions,
-            adapters=self._adapters,
-        )
-        manifest = Manifest(
-            spec=self._spec,
-            motifs=options.sites.motifs,
-            listed_sites=bool(options.sites.bed or options.sites.anchors),
-            origin=self._extraction.origin(),
-            sources=(source,),
-            used_reads=(*used_by_table(options.levels), *used_by_scan(options.sites.bed)),
-            flow_cells={} if self._labelling.run else self._extraction.reads.flow_cells,
-            warnings=tuple(self._extraction.warnings),
-        )
-        return manifest, fates
-
-    def _table(self, batch: Batch, references: pa.Array) -> pa.Table:
-        columns = batch.columns
-        same = np.zeros(len(batch.chunks), np.int32)
-        labels = same
-        if len(self._label_keys):
-            by_read, has_label = find(self._label_keys, columns["read_key"])
-            parent, _ = find(self._label_keys, columns["parent_key"])
-            labels = self._label_codes[np.where(has_label, by_read, parent)]
-        return pa.table(
-            {
-                "sample": coded_text(same, [self._labelling.sample]),
-                "label": coded_text(labels, self._labels),
-                "run": coded_text(columns["run"], self._runs),
-                "read_id": packed_text(columns["names"], columns["name_lengths"]),
-                "read_key": numbers(columns["read_key"]),
-                "parent_key": numbers(columns["parent_key"]),
-                "reference": coded_text(columns["reference"] % len(references), references),
-                "position": numbers(columns["position"]),
-                "strand": coded_text(columns["reverse"], ["+", "-"]),
-            }
-        )
+            Preparation(started).write(folder, stores_maps=self.maps, is_shard=self.shard)

@@ -6,17 +6,23 @@ The level table and a scan come before the split, and must not learn from the te
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import ClassVar
 
 import numpy as np
+from pydantic import JsonValue
 
 from lamprey.corpus.split import TEST, Rows, Splitter
 from lamprey.corpus.table import CodedColumn
-from lamprey.corpus.used_reads import used_by_scan
 from lamprey.errors import LampreyError
 from lamprey.reads.files import OpenReads
 from lamprey.samples.sheet import Sample, pins_of
 from lamprey.settings.classes import Classes
-from lamprey.settings.split import SparedReads, SplitSettings
+from lamprey.settings.document import Document
+from lamprey.settings.scan import PEAK_NAME, RECORD_FILE
+from lamprey.settings.split import SparedReads, SplitSettings, UsedReads
+
+# Of a BED file, enough to hold its first peak.
+FIRST_BYTES = 20_000
 
 
 def spare(
@@ -98,3 +104,32 @@ def _rows(samples: Sequence[Sample], runs: dict[Sample, dict[str, str]]) -> Rows
 def _runs_in_pod5(sample: Sample, skips_bad: bool) -> dict[str, str]:
     with TemporaryDirectory(prefix="lamprey-") as scratch:
         return OpenReads(sample.files(skips_bad), Path(scratch), 1, sample.reference).flow_cells
+
+
+class _Scan(Document):
+    """The part of a scan's record that says what it read."""
+
+    FORMAT: ClassVar[str] = "lamprey scan"
+
+    samples: dict[str, JsonValue]
+    used_reads: tuple[UsedReads, ...] = ()
+
+
+def used_by_scan(bed: Path | None) -> tuple[UsedReads, ...]:
+    """Returns the reads that chose these sites, if they are a scan's peaks."""
+    if not (bed and _holds_peaks(bed)):
+        return ()
+    record = bed.resolve().with_name(RECORD_FILE)
+    if not record.is_file():
+        return (UsedReads(spared_share=0, sources=None, chose_sites=True),)
+    scan = _Scan.load(record)
+    # Release 0.2.0 read all of each sample that it names.
+    used = scan.used_reads or (UsedReads(spared_share=0, sources=tuple(scan.samples)),)
+    return tuple(each.model_copy(update={"chose_sites": True}) for each in used)
+
+
+def _holds_peaks(bed: Path) -> bool:
+    if not bed.is_file():
+        return False
+    with bed.open("rb") as file:
+        return PEAK_NAME.encode() in file.read(FIRST_BYTES)

@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 
+from lamprey.arms.trained import ArmConfig
 from lamprey.common.messages import listing
 from lamprey.corpus.manifest import Manifest, Origin
-from lamprey.model.classes import described
 from lamprey.model.metadata import ModelMetadata
 from lamprey.settings.chunks import CHANNELS, ChunkSpec
-from lamprey.settings.classes import Classes
+from lamprey.settings.classes import Classes, described
 from lamprey.settings.view import View
-from lamprey.train.trained import ArmConfig
 
 # A name and its value, in the order in which they are shown.
 Facts = dict[str, str]

@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
+from lamprey.arms.trained import CONFIG_FILE, HISTORY_FILE, ArmConfig, History
 from lamprey.common.messages import counted, listing
 from lamprey.corpus.fates import Fates
 from lamprey.corpus.manifest import MANIFEST_FILE
@@ -15,11 +18,22 @@ from lamprey.errors import LampreyError
 from lamprey.model.metadata import Input, ModelMetadata
 from lamprey.report import facts
 from lamprey.report.facts import Facts
-from lamprey.settings.flags import to_flags
+from lamprey.settings.base import UserPath
+from lamprey.settings.flags import POSITIONAL, Command, to_flags
 from lamprey.settings.split import SPLITS
-from lamprey.train.trained import CONFIG_FILE, HISTORY_FILE, ArmConfig, History
 
 MODEL_FILE = "model.onnx"
+
+
+class InspectCommand(Command):
+    """lamprey inspect results/models/all/model.onnx"""
+
+    path: Annotated[UserPath, POSITIONAL] = Field(
+        description="A corpus folder, leech's .npz, a trained arm's folder, or a model's .onnx."
+    )
+
+    def run(self) -> None:
+        print(describe(self.path))
 
 
 def describe(path: Path) -> str:

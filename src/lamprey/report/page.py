@@ -1,20 +1,24 @@
-"""Fills the HTML templates."""
+"""The `report` stage: fills the HTML templates."""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
+from typing import Annotated
 
 import jinja2
 import yaml
 from markupsafe import Markup
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
+from pydantic import Field
 
-from lamprey.common.messages import Notice, counted, listing
+from lamprey.common.messages import Notice, counted, listing, log
+from lamprey.common.outputs import refuse_overwrite, write_text
 from lamprey.corpus.fates import group_of, meaning_of
 from lamprey.corpus.table import TABLE_FILE, ChunkTable, count_chunks
 from lamprey.model.status import MEANINGS
 from lamprey.model.trained_on import MOST_NAMED
+from lamprey.pipeline.layout import Layout
 from lamprey.report import (
     comparisons,
     differences,
@@ -28,8 +32,8 @@ from lamprey.report import (
     scans,
     sites,
 )
-from lamprey.report.model_plots import curves_plot, training_plot
-from lamprey.report.opening import Opening
+from lamprey.report.comparisons import comparisons_table, curves_plot, plotted, training_plot
+from lamprey.report.opening import Opening, trust_in
 from lamprey.report.results import Comparison, Results, Section
 from lamprey.report.signal_plots import (
     CHUNKS_PER_LABEL,
@@ -39,13 +43,38 @@ from lamprey.report.signal_plots import (
     refined_panels,
     signal_plot,
 )
+from lamprey.settings.base import Several, UserPath
 from lamprey.settings.chunks import CHANNELS
 from lamprey.settings.classes import one_class_a_label
+from lamprey.settings.flags import POSITIONAL, Command
 from lamprey.settings.split import SPLITS
 
 FEATURES = scans, sites, mischarging, differences, families, linkage, fractions, comparisons
 MOST_TRAINING_CURVES = 6
 SHADES = 20
+
+
+class ReportCommand(Command):
+    """lamprey report results --out results/report.html --out-table results/comparisons.tsv"""
+
+    results: Annotated[UserPath, POSITIONAL] = Field(
+        description="A run's results folder. Only what its run.json names is reported."
+    )
+    plot: Several[str] = Field(
+        (), description="The comparisons that get plots. Default: up to six, best and worst."
+    )
+    out: UserPath = Field(description="The HTML file to write.")
+    out_table: UserPath | None = Field(
+        None, description="Also write the scores of every comparison and arm, as a TSV."
+    )
+
+    def run(self) -> None:
+        refuse_overwrite([self.out, self.out_table], [Layout(self.results).record])
+        results = Results.load(self.results)
+        write_text(self.out, render(results, plotted(results, self.plot)))
+        if self.out_table:
+            write_text(self.out_table, comparisons_table(results))
+        log.info("%s\nreport: %s", trust_in(results), self.out)
 
 
 def sections_of(results: Results) -> list[Section]:
@@ -55,7 +84,7 @@ def sections_of(results: Results) -> list[Section]:
     return list(filter(None, (validation if results.validations else None, *features)))
 
 
-def render(results: Results, plotted: Sequence[Comparison]) -> str:
+def render(results: Results, drawn: Sequence[Comparison]) -> str:
     record = results.record
     site = MeansByLabel.sample(Path(results.out.corpus)) if results.manifest else None
     control = MeansByLabel.sample(results.controls.corpus) if results.controls.corpus else None
@@ -79,9 +108,7 @@ def render(results: Results, plotted: Sequence[Comparison]) -> str:
         signal_as_heat_maps=site and as_heat_maps(site),
         has_dwell=site and bool(DWELLS.keys() & site.spec.channels),
         bases=site.consensus() if site else {},
-        plots={
-            comparison.name: _plots(comparison, site, control) for comparison in plotted if site
-        },
+        plots={comparison.name: _plots(comparison, site, control) for comparison in drawn if site},
         config=yaml.safe_dump(
             record.config | {"arms": record.arms}, allow_unicode=True, sort_keys=False
         ),

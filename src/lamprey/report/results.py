@@ -10,12 +10,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from lamprey.arms.trained import HISTORY_FILE, Calibration, History, Selection
 from lamprey.common.messages import Notice, counted
 from lamprey.control.scores import CONTROL_SCORES_FILE, ControlScores
 from lamprey.corpus.fates import Fates
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest
 from lamprey.errors import LampreyError
 from lamprey.evaluate.metrics import ControlResult, Metrics
+from lamprey.evaluate.validation import ScoredValidation, Validation, load_validation
 from lamprey.model.metadata import ModelMetadata
 from lamprey.model.runtime import read_metadata
 from lamprey.model.verdict import Verdict, VerdictFile
@@ -27,8 +29,6 @@ from lamprey.report.summaries import Calls, Place, Site, summary_file
 from lamprey.samples.names import name_of
 from lamprey.scan.regions import FinishedScan
 from lamprey.settings.document import JobWarnings
-from lamprey.train.trained import HISTORY_FILE, Calibration, History, Selection
-from lamprey.validate.record import ScoredValidation, Validation, load_validation
 
 # Of positions shown: for one sample and model, and on the whole page.
 SITES_PER_TABLE, SITES_IN_ALL = 60, 2_000

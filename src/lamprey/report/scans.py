@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
@@ -9,13 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+from pydantic import Field
 
 from lamprey.common.arrays import Array
+from lamprey.common.outputs import whole_file
+from lamprey.errors import LampreyError
 from lamprey.model.error_rates import SiteRates
-from lamprey.report.drawing import COLOURS, GREY, PALE, WIDTH, legend, picture, shortened
+from lamprey.report.drawing import COLOURS, GREY, PALE, WIDTH, legend, picture, shortened, styled
 from lamprey.report.results import Results, Section
 from lamprey.scan.record import ScanRecord
 from lamprey.scan.regions import FinishedScan
+from lamprey.settings.base import UserPath
+from lamprey.settings.flags import POSITIONAL, Command
 from lamprey.settings.scan import BED_FILE
 
 MOST_TRACK_BARS, MOST_LETTERS = 1_500, 130
@@ -30,6 +36,7 @@ BY_SITE = (
     " The modified share of the labelled reads was estimated at each peak with a binormal mixture "
     "of their held-out scores, and fractions were corrected for it."
 )
+FORMATS = (".png", ".pdf", ".svg")
 
 
 @picture
@@ -168,3 +175,25 @@ def _methods(record: ScanRecord) -> str:
         "against a null distribution fitted to the other positions. Peaks were called at a false "
         f"discovery rate of {record.settings.max_q:g} (Benjamini and Hochberg)."
     )
+
+
+class DrawCommand(Command):
+    """lamprey draw results/scan/all --region 23S:2015-2045 --out m6a.png"""
+
+    scan: Annotated[UserPath, POSITIONAL] = Field(description="The output of `lamprey scan`.")
+    region: str = Field(description="NAME or NAME:FIRST-LAST, counted from 1 as in IGV.")
+    strand: Literal["+", "-"] | None = Field(
+        None, description="Default: where the effect is larger."
+    )
+    out: UserPath = Field(description="The picture to write, as .png, .pdf or .svg.")
+
+    def run(self) -> None:
+        ending = self.out.suffix.lower()
+        if ending not in FORMATS:
+            raise LampreyError(f"{self.out}: end the picture's name in {' or '.join(FORMATS)}")
+        scan = FinishedScan.open(self.scan)
+        rows = scan.region(self.region, self.strand)
+        with styled(), whole_file(self.out) as partial:
+            region_figure(rows, list(scan.record.classes)).savefig(
+                partial, format=ending[1:], dpi=150
+            )

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from lamprey.common.messages import counted
-from lamprey.predict.surroundings import LEVEL_STEP, OFFSETS
+from lamprey.predict.calls import LEVEL_STEP, OFFSETS
 from lamprey.quantify.record import SitesRecord, TopSite, Track, rows_by_status
 from lamprey.report.drawing import COLOURS, GREY, PALE, WIDTH, legend, panels, picture, shortened
 from lamprey.report.facts import percent

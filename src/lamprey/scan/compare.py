@@ -15,29 +15,38 @@ from pydantic import Field
 from lamprey.common.arrays import Array
 from lamprey.common.columns import coded_text, place_columns, position_keys
 from lamprey.common.messages import collected_warnings, counted, log, progress, warn
-from lamprey.common.outputs import discard, scratch_folder, whole_file
+from lamprey.common.outputs import discard, refuse_overwrite, scratch_folder, whole_file
 from lamprey.common.table_files import table_file
 from lamprey.corpus.fates import READ_FATES_FILE, Fates
 from lamprey.errors import LampreyError
 from lamprey.reads.barcodes import demultiplexed
+from lamprey.reads.sparing import samples_of, samples_to_scan
 from lamprey.samples.checks import require_separate_reads
-from lamprey.samples.sheet import Sample
+from lamprey.samples.sheet import Sample, read_sheet
 from lamprey.scan.contrasts import Design
-from lamprey.scan.null import Null, sample_positions
-from lamprey.scan.peaks import write_peaks, write_positions
+from lamprey.scan.null import Null, QValues, sample_positions
+from lamprey.scan.peaks import find_summits, join_scans, least_shares, write_peaks, write_positions
 from lamprey.scan.positions import MEASURES, Neighbours, PositionSums, with_margins
 from lamprey.scan.record import Peak, ScanCounts, ScanRecord
 from lamprey.scan.samples import SummedComparison, require_usable
-from lamprey.scan.shares import least_shares
-from lamprey.scan.summits import find_summits
 from lamprey.scan.sums import SummedSample, SumOptions, write_sums
-from lamprey.scan.tail import QValues
-from lamprey.settings import scan
-from lamprey.settings.base import Settings, Several, UserPath
+from lamprey.settings.base import Seed, Several, UserPath
 from lamprey.settings.chunks import BASE_LETTERS
+from lamprey.settings.flags import Command
 from lamprey.settings.reads import SkipBadFiles
-from lamprey.settings.scan import ScanSettings, resolve_scan_classes
-from lamprey.settings.split import SparedReads
+from lamprey.settings.scan import (
+    BED_FILE,
+    MOST_DISAGREEING,
+    OTHER_REFERENCES,
+    PEAKS_FILE,
+    POSITIONS_FILE,
+    PROFILES_FILE,
+    RECORD_FILE,
+    SCAN_FILES,
+    ScanSettings,
+    resolve_scan_classes,
+)
+from lamprey.settings.split import SparedReads, SplitSettings
 
 TOP_PEAKS, TOP_REFERENCES = 50, 6
 FEW_POSITIONS = 60
@@ -49,7 +58,18 @@ _CODES[[1, 2, 4, 8]] = range(4)
 GRID = 128
 
 
-class ScanOptions(Settings):
+class ScanCommand(Command):
+    """lamprey scan --samples samples.tsv --reference ref.fa --out scan
+    lamprey scan --sums sums/wt sums/knockout --out scan
+    """
+
+    samples: UserPath | None = Field(
+        None, description="The sample sheet. Samples of one class are replicates."
+    )
+    sums: Several[UserPath] = Field((), description="Outputs of `lamprey tally`, in its place.")
+    join: Several[UserPath] = Field(
+        (), description="Outputs of `lamprey scan`, in its place: lists all their peaks as one BED."
+    )
     classes: dict[str, Several[str]] = Field(
         {}, description="Each class with its labels. Default: one class a label."
     )
@@ -60,9 +80,25 @@ class ScanOptions(Settings):
     summing: SumOptions
     skip_bad_files: SkipBadFiles = False
     out: UserPath = Field(description="The folder for the tables of positions and peaks.")
+    split: SplitSettings
+    seed: Seed = 1
+
+    def run(self) -> None:
+        if sum(map(bool, (self.samples, self.sums, self.join))) != 1:
+            raise LampreyError("give a sample sheet with --samples, or else --sums, or else --join")
+        if self.batches and not self.sums:
+            raise LampreyError("--batches goes with --sums; a sample sheet has a column batch")
+        outputs = [self.out / name for name in SCAN_FILES]
+        joined = [folder / BED_FILE for folder in self.join]
+        refuse_overwrite(outputs, [self.samples, *self.summing.inputs, *joined])
+        if self.join:
+            join_scans(self.join, self.out)
+            return
+        record = scan_samples(self.samples, self) if self.samples else scan_sums(self.sums, self)
+        print(record.next_step(self.out / BED_FILE))
 
 
-def scan_sums(folders: Sequence[Path], options: ScanOptions) -> ScanRecord:
+def scan_sums(folders: Sequence[Path], options: ScanCommand) -> ScanRecord:
     comparison = SummedComparison(folders, options.classes, options.scan.min_coverage)
     sample = sample_positions(comparison.blocks())
     _require_one_reference(sample)
@@ -74,14 +110,13 @@ def scan_sums(folders: Sequence[Path], options: ScanOptions) -> ScanRecord:
     return record
 
 
-def scan_samples(
-    labels: Mapping[Sample, set[str]], spared: SparedReads, sheet: Path, options: ScanOptions
-) -> ScanRecord:
+def scan_samples(sheet: Path, options: ScanCommand) -> ScanRecord:
     """Sums the samples that have reads of the classes in a temporary folder, and scans those."""
+    listed = read_sheet(sheet)
+    spared, labels = samples_to_scan(listed, options.split, options.seed, options.skip_bad_files)
     require_separate_reads(list(labels), sheet, "scan")
     classes = resolve_scan_classes(options.classes, set().union(*labels.values()), sheet)
-    wanted = set().union(*classes.values())
-    scanned = [sample for sample, its_labels in labels.items() if its_labels & wanted]
+    scanned = samples_of(classes, labels)
     reference, threads = options.summing.reference, options.summing.threads
     with (
         scratch_folder(options.out.resolve()) as scratch,
@@ -94,7 +129,7 @@ def scan_samples(
         return scan_sums(folders, options.model_copy(update={"batches": batches}))
 
 
-def _sum_sample(sample: Sample, spared: SparedReads, options: ScanOptions, folder: Path) -> None:
+def _sum_sample(sample: Sample, spared: SparedReads, options: ScanCommand, folder: Path) -> None:
     summed = SummedSample(
         files=sample.files(options.skip_bad_files),
         sample=sample.name,
@@ -116,17 +151,15 @@ def _compare(
     batches = zip(comparison.columns, null.design.batches, strict=True)
     with ExitStack() as stack:
         # The record is renamed last.
-        paths = {
-            name: stack.enter_context(whole_file(out / name)) for name in scan.SCAN_FILES[::-1]
-        }
-        profiles = paths[scan.PROFILES_FILE]
+        paths = {name: stack.enter_context(whole_file(out / name)) for name in SCAN_FILES[::-1]}
+        profiles = paths[PROFILES_FILE]
         tested, summit_p = _write_profiles(comparison, null, profiles)
         positions = int(tested.sum())
         discoveries = QValues.of(summit_p, positions)
         peaks = write_positions(
-            profiles, paths[scan.POSITIONS_FILE], classes, discoveries, settings.max_q
+            profiles, paths[POSITIONS_FILE], classes, discoveries, settings.max_q
         )
-        write_peaks(peaks, paths[scan.PEAKS_FILE], paths[scan.BED_FILE])
+        write_peaks(peaks, paths[PEAKS_FILE], paths[BED_FILE])
         _join_read_fates(comparison, out / READ_FATES_FILE)
         top_peaks = [_peak(row, classes) for row in peaks.slice(0, TOP_PEAKS).to_pylist()]
         earlier = [text for sums in comparison.parts.values() for text in sums.warnings]
@@ -150,15 +183,15 @@ def _compare(
             used_reads=comparison.used_reads(),
             warnings=(*dict.fromkeys(earlier), *said.texts),
         )
-        paths[scan.RECORD_FILE].write_text(record.to_json(), encoding="utf-8")
+        paths[RECORD_FILE].write_text(record.to_json(), encoding="utf-8")
     return record
 
 
 def _require_one_reference(sample: PositionSums) -> None:
     disagreeing = np.mean(np.bitwise_count(sample.bases) > 1)
-    if disagreeing > scan.MOST_DISAGREEING:
+    if disagreeing > MOST_DISAGREEING:
         found = f"bases at {disagreeing:.0%} of the positions"
-        raise LampreyError(scan.OTHER_REFERENCES.format(found))
+        raise LampreyError(OTHER_REFERENCES.format(found))
 
 
 def _write_profiles(comparison: SummedComparison, null: Null, path: Path) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from lamprey.common.extension import native
 from lamprey.common.messages import log
+from lamprey.common.outputs import refuse_overwrite, whole_folder
 from lamprey.corpus.fates import READ_FATES_FILE, Fates
 from lamprey.corpus.manifest import Chemistry
 from lamprey.errors import LampreyError
@@ -18,9 +19,10 @@ from lamprey.reads.request import ChunkRecipe, ReadSelection, Request
 from lamprey.samples.checks import lowest_keys
 from lamprey.samples.per_read import read_labels
 from lamprey.scan.record import ScanCounts
-from lamprey.settings.base import Settings, Threads, added
+from lamprey.settings.base import Settings, Threads, UserPath, added
 from lamprey.settings.chunks import ChunkSettings, Molecule
 from lamprey.settings.document import Document
+from lamprey.settings.flags import Command
 from lamprey.settings.reads import Accounting, Filter, ReadFiles, ReferencePath
 from lamprey.settings.split import SparedReads
 
@@ -75,6 +77,22 @@ class Sums(ScanCounts, Document):
 
 def label_file(folder: Path, number: int) -> Path:
     return folder / f"{number}.sums"
+
+
+class TallyCommand(Command):
+    """lamprey tally --pod5 wt.pod5 --bam wt.bam --sample wt --label wt \\
+        --reference ref.fa --out sums/wt
+    """
+
+    summed: SummedSample
+    summing: SumOptions
+    spared: SparedReads
+    out: UserPath = Field(description="The folder to write, for `scan --sums`.")
+
+    def run(self) -> None:
+        refuse_overwrite([self.out], [*self.summed.inputs, *self.summing.inputs])
+        with whole_folder(self.out, SUMS_FILE) as folder:
+            write_sums(self.summed, self.summing, self.spared, folder)
 
 
 def write_sums(

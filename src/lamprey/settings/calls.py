@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
@@ -99,6 +100,10 @@ class Calling(Settings):
         "amino_acid=charging:charged; or auto, where one class holds all of a model's labels; "
         "or none. Default: auto.",
     )
+
+    @property
+    def inputs(self) -> tuple[Path, ...]:
+        return *self.corpus, *self.background
 
 
 def suits(code: str, base: str) -> bool:

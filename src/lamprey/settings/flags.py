@@ -4,6 +4,7 @@ Nested settings are flattened: each leaf `min_mapq` is the flag `--min-mapq`.
 """
 
 import argparse
+import inspect
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,9 +26,15 @@ REMAINDER = "remainder"
 REPEATED = "repeated"
 
 
-def command_parser(
-    name: str, summary: str, options: type[Settings], example: str
-) -> argparse.ArgumentParser:
+class Command(Settings):
+    """A command's flags. The docstring of each subclass is the example in its --help."""
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+
+def command_parser(name: str, summary: str, options: type[Command]) -> argparse.ArgumentParser:
+    example = inspect.getdoc(options) or ""
     parser = argparse.ArgumentParser(
         prog=f"lamprey {name}",
         usage=example.splitlines()[0].rstrip(" \\") + " ...",

@@ -26,7 +26,7 @@ Width = Annotated[int, Field(ge=4, le=1024)]
 class ModelInfo:
     meaning: str
     inputs: tuple[InputKind, ...]
-    # The module of `lamprey.train` whose `fit` trains it.
+    # The module of `lamprey.arms` whose `fit` trains it.
     trainer: str = "network.loop"
     # The sections of `Arm` that it reads, beside the view and the sampling.
     sections: tuple[str, ...] = ("network", "augment")

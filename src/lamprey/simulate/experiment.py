@@ -11,13 +11,25 @@ import numpy as np
 import pod5
 import pysam
 from numpy.random import default_rng
+from pydantic import Field
 
-from lamprey.common.messages import progress
+from lamprey.common.messages import log, progress
 from lamprey.common.outputs import keep, list_files, unlisted, whole_file, write_text
 from lamprey.errors import LampreyError
+from lamprey.settings.base import Seed, UserPath
 from lamprey.settings.document import Document
+from lamprey.settings.flags import Command
 from lamprey.simulate import design, pore
-from lamprey.simulate.design import UNCLASSIFIED, SimulatedSample, Simulation
+from lamprey.simulate.design import (
+    MOTIF,
+    OFFSET,
+    SHEET_FILE,
+    UNCLASSIFIED,
+    SimulatedSample,
+    Simulation,
+    depth_of,
+    samples_of,
+)
 from lamprey.simulate.pore import SAMPLE_RATE
 from lamprey.simulate.reads import SimulatedRead, simulate_run
 
@@ -26,6 +38,22 @@ BARCODE_KIT = "SQK-SIMULATED"
 CALIBRATION = pod5.Calibration(offset=-240.0, scale=0.1462)
 READS_PER_WRITE = 1000
 CHANNELS = 512
+
+
+class SimulateCommand(Command):
+    """lamprey simulate --reads 500 --out simulated
+    lamprey simulate --amino-acids 20 --reads 300 --mischarging tRNA-Pro-TGG:Ala:0.5 --out simulated
+    """
+
+    simulation: Simulation
+    seed: Seed = 1
+    out: UserPath = Field(description="The folder for the POD5 and BAM files and their tables.")
+
+    def run(self) -> None:
+        write_experiment(self.simulation, self.seed, self.out)
+        depths = [depth_of(sample, self.simulation) for sample in samples_of(self.simulation)]
+        samples = f"{sum(depths):,} reads in {len(depths)} samples"
+        log.info("%s: %s; the site is %s offset %d", self.out / SHEET_FILE, samples, MOTIF, OFFSET)
 
 
 def write_run(

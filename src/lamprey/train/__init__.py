@@ -1,1 +1,1 @@
-"""Fits the arms, and turns the best into one model file: select, calibrate, evaluate, export."""
+"""The stages from a corpus to a model file: train, select, calibrate, evaluate and export."""

@@ -1,8 +1,7 @@
-"""Trains one arm, and writes its folder."""
+"""The `train` stage: trains one arm unless it cannot win, and writes its folder."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from importlib import import_module
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated
@@ -11,20 +10,10 @@ import numpy as np
 from pydantic import Field
 from safetensors.numpy import save
 
-from lamprey.common.arrays import Array, rank_within, scramble
-from lamprey.common.messages import log
-from lamprey.corpus.store import TensorCorpus
-from lamprey.corpus.trnas import TrnaRows
-from lamprey.errors import LampreyError
-from lamprey.evaluate.purity import LabelledRows, fit_mixture
-from lamprey.settings.base import Seed, Settings, Several, Threads, UserPath
-from lamprey.settings.classes import Purities
-from lamprey.settings.flags import POSITIONAL, flag
-from lamprey.settings.training import Arm, Hardware, KernelSettings
-from lamprey.train.export import verify_arm
-from lamprey.train.sampling import matched
-from lamprey.train.task import FittedModel, JobResources, TrainingTask
-from lamprey.train.trained import (
+from lamprey.arms.fitting import checkpoints, cross_validate, fit, with_model
+from lamprey.arms.graph import verify_arm
+from lamprey.arms.task import FittedModel, JobResources, TrainingTask
+from lamprey.arms.trained import (
     CONFIG_FILE,
     HISTORY_FILE,
     LOGITS_FILE,
@@ -36,14 +25,37 @@ from lamprey.train.trained import (
     TrainedArm,
     load_seen_keys,
 )
-from lamprey.train.usefulness import PassedOverError, require_close, why_useless
+from lamprey.arms.view import has_modified_neighbours
+from lamprey.common.arrays import Array
+from lamprey.common.messages import log
+from lamprey.common.outputs import refuse_overwrite, sole_writer, whole_folder
+from lamprey.control.scores import qualities_differ
+from lamprey.corpus.store import TensorCorpus
+from lamprey.corpus.trnas import TrnaRows
+from lamprey.errors import LampreyError
+from lamprey.evaluate.metrics import QUALITIES
+from lamprey.settings.base import Seed, Settings, Several, Threads, UserPath
+from lamprey.settings.classes import Purities
+from lamprey.settings.flags import POSITIONAL, Command, flag
+from lamprey.settings.training import Arm, Hardware
 
-# Impure samples are relabelled in this many rounds, each a cross-validation with this many folds.
-RELABEL_ROUNDS, RELABEL_FOLDS = 2, 5
-LEAST_CONFIDENCE = 1e-3
+# benchmarks/README.md has the figures behind these limits.
+# Trees take as long for each class as for two, and from this many on the linear arm competes.
+MANY_CLASSES = 5
+# The chunks of a usual class from which a network adds to the other arms, and does with baselines.
+NETWORK_CHUNKS, BASELINE_NETWORK_CHUNKS = 250, 2_000
+# From this many chunks in all, trees and the kernel add nothing to a network.
+ONLY_NETWORK_CHUNKS = 50_000
+# A network goes on after its first fold if it misranks at most this many times as many pairs.
+MOST_ERRORS = 1.1
 
 
-class TrainOptions(Settings):
+class TrainCommand(Command):
+    """lamprey train corpus --model cnn --out arms/cnn
+    lamprey train corpus --classes '{"uncharged": ["none"], "charged": ["ala", "gly"]}' \\
+        --model trees --out arms/trees
+    """
+
     corpus: Annotated[UserPath, POSITIONAL] = Field(description="The output of `lamprey merge`.")
     classes: dict[str, Several[str]] = Field(
         {}, description="Each class with its labels. Default: one class a label."
@@ -57,14 +69,84 @@ class TrainOptions(Settings):
     hardware: Hardware
     seed: Seed = 1
     threads: Threads = 0
+    control: UserPath | None = Field(
+        None,
+        description="The output of `lamprey control`, or the corpus at your own control sites. "
+        "If base qualities tell the classes apart there, the arm does without them.",
+    )
+    checkpoint: UserPath | None = Field(
+        None, description="Kept until training ends, to resume from. Default: OUT.checkpoint."
+    )
+    out: UserPath = Field(description="The arm's folder to write; its name is the arm's.")
 
-    def task(self) -> TrainingTask:
+    def run(self) -> None:
+        out, earlier = self.out.resolve(), self.arm.network.start_from
+        checkpoint = self.checkpoint or out.with_name(f"{out.name}.checkpoint")
+        refuse_overwrite([out, checkpoint], [self.corpus, self.control, earlier])
+        if out in checkpoint.resolve().parents:
+            raise LampreyError(
+                f"{checkpoint}: lies in the output folder, which is replaced; move it"
+            )
+        task, job = self._task(), JobResources(self.hardware, self.threads, checkpoint)
+        # Only a network keeps a checkpoint.
+        keeps_checkpoint = self.arm.is_network
+        with sole_writer(checkpoint.resolve(), "training") if keeps_checkpoint else nullcontext():
+            with whole_folder(self.out, HISTORY_FILE) as folder:
+                train_arm(task, job, folder)
+            for path in checkpoints(task, job) if keeps_checkpoint else ():
+                path.unlink(missing_ok=True)
+
+    def _task(self) -> TrainingTask:
         sections = (section for _, section in self.arm if isinstance(section, Settings))
         given = {key for section in sections for key in section.model_fields_set}
         if unused := given & self.arm.unused_keys():
             raise LampreyError(f"{self.arm.model} has no use for {flag(min(unused))}; leave it out")
         corpus = TensorCorpus.open(self.corpus)
-        return TrainingTask.of(corpus, self.classes, self.arm, self.seed, self.purity)
+        task = TrainingTask.of(corpus, self.classes, self.arm, self.seed, self.purity)
+        task, control = task.without_neighbours(), self.control
+        if control and not why_useless(task) and qualities_differ(task, control, self.threads):
+            log.info("base qualities differ at the control sites too, so the arm does without them")
+            return task.without_channel(QUALITIES)
+        return task
+
+
+class PassedOverError(Exception):
+    """A default arm cannot win. The message completes "It was not trained, as ..."."""
+
+
+def require_close(auroc: float, of_quick_arm: float) -> None:
+    """Passes a network over if its first fold's AUROC is well below a quick arm's."""
+    if 1 - auroc > MOST_ERRORS * (1 - of_quick_arm):
+        raise PassedOverError(
+            f"it scored {auroc:.3f} on its first fold, and a far quicker model {of_quick_arm:.3f}"
+        )
+
+
+def why_useless(task: TrainingTask) -> str:
+    """Returns why a default arm would not add to the others here, or nothing if it may."""
+    arm, chunks = task.config.arm, sorted(task.config.training_chunks)
+    if not arm.only_if_useful or arm.network.start_from:
+        return ""
+    has_baselines, has_many = task.config.baseline is not None, len(chunks) >= MANY_CLASSES
+    is_large = sum(chunks) >= ONLY_NETWORK_CHUNKS
+    least = BASELINE_NETWORK_CHUNKS if has_baselines else NETWORK_CHUNKS
+    is_small = chunks[len(chunks) // 2] < least and not is_large
+    if arm.is_network:
+        reasons = {f"a network needs some {least:,} chunks a class to add anything": is_small}
+    elif arm.model == "linear":
+        reasons = {"with so few classes the others do better": not (has_baselines or has_many)}
+    else:
+        reasons = {
+            "it would know the tRNAs by the shape of their signal": has_baselines,
+            "on so many chunks a network does better": is_large and not _helps_across_labs(task),
+            "trees are slow with so many classes": arm.model == "trees" and has_many,
+        }
+    return next((reason for reason, holds in reasons.items() if holds), "")
+
+
+def _helps_across_labs(task: TrainingTask) -> bool:
+    """Tells whether these are trees on in vitro transcripts, which help on another lab's reads."""
+    return task.config.arm.model == "trees" and has_modified_neighbours(task.comparison())
 
 
 def train_arm(task: TrainingTask, job: JobResources, folder: Path) -> None:
@@ -111,63 +193,8 @@ def _stop_trailing_network(fold: TrainingTask, trained: FittedModel, job: JobRes
     """Stops a default network that trails the kernel on its first fold."""
     config = fold.config
     if config.arm.only_if_useful and config.arm.is_network and not config.arm.network.start_from:
-        rival = fit(_with_model(fold, "linear" if config.baseline else "kernel"), job)
+        rival = fit(with_model(fold, "linear" if config.baseline else "kernel"), job)
         require_close(*(fold.score_epoch(0, 0, m.val_logits).val_auroc for m in (trained, rival)))
-
-
-def _with_model(task: TrainingTask, model: str) -> TrainingTask:
-    """Returns the task for a model of the features alone, which takes the labels as they are."""
-    return task.with_config(arm=Arm(model=model), view=task.config.view.features_alone(), purity={})
-
-
-def fit(task: TrainingTask, job: JobResources) -> FittedModel:
-    """Fits the arm's model, after relabelling the reads of any impure samples."""
-    if set(task.config.class_purity.values()) - {1}:
-        log.info("working out which reads of the impure samples have their label")
-        task = relabelled(task, job)
-    # torch and scikit-learn each take seconds to import, so only the trainer in use is imported.
-    return import_module(f"lamprey.train.{task.config.arm.info.trainer}").fit(task, job)
-
-
-@dataclass(frozen=True, eq=False)
-class OutOfFold:
-    """Each fold's validation rows, one fold after another, and their logits."""
-
-    rows: Array
-    logits: Array
-    histories: list[History]
-
-    def logits_of(self, rows: Array) -> Array:
-        order = np.argsort(self.rows)
-        return self.logits[order[self.rows.searchsorted(rows, sorter=order)]]
-
-
-def cross_validate(
-    folds: Sequence[TrainingTask],
-    job: JobResources,
-    check_first_fold: Callable[[TrainingTask, FittedModel, JobResources], None] | None = None,
-) -> OutOfFold:
-    """Fits a model for each fold, and scores that fold's validation rows with it."""
-    logits, histories = [], []
-    for number, fold in enumerate(folds):
-        log.info("fold %d of %d", number + 1, len(folds))
-        trained = fit(fold, replace(job, checkpoint=_fold_checkpoint(job, number)))
-        if check_first_fold and not number:
-            check_first_fold(fold, trained, job)
-        logits.append(trained.val_logits)
-        histories.append(trained.history)
-    rows = np.concatenate([fold.val_rows for fold in folds])
-    return OutOfFold(rows, np.concatenate(logits), histories)
-
-
-def checkpoints(task: TrainingTask, job: JobResources) -> list[Path]:
-    """Returns the checkpoint of each fold of a cross-validation, and last that of the arm."""
-    folds = range(task.comparison().fold_count)
-    return [*(_fold_checkpoint(job, number) for number in folds), job.checkpoint]
-
-
-def _fold_checkpoint(job: JobResources, number: int) -> Path:
-    return Path(f"{job.checkpoint}.fold{number}")
 
 
 def _with_validation_of_folds(history: History, folds: Sequence[History]) -> History:
@@ -182,61 +209,3 @@ def _with_validation_of_folds(history: History, folds: Sequence[History]) -> His
     epochs = tuple(validated(*numbered) for numbered in enumerate(history.epochs))
     resumed = any(course.resumed for course in (history, *folds))
     return history.model_copy(update={"epochs": epochs, "resumed": resumed})
-
-
-def relabelled(task: TrainingTask, job: JobResources) -> TrainingTask:
-    """Gives each training row its likeliest class, weighted by how much likelier that is.
-
-    A quick model scores each row without having seen its read. Only training rows take part.
-    """
-    rows, fold_of_row = task.train_rows, _assign_folds(task)
-    labelled = LabelledRows(task.comparison(), rows, task.config.purity)
-    labelled.require_distinct_labels()
-    current, groups = task, None
-    for _ in range(RELABEL_ROUNDS):
-        if not _has_each_class_in_each_fold(current, fold_of_row):
-            break
-        logits = _quick_logits(current, fold_of_row, job)
-        groups = groups or labelled.checked(logits).groups
-        chances = fit_mixture(logits, groups).memberships(logits, groups.of_row)
-        if _has_each_class_in_each_fold(proposed := _with_likeliest(task, chances), fold_of_row):
-            current = proposed
-    if confound := task.config.arm.sampling.confound:
-        # Purity may differ by group, which would let the group tell the new classes apart.
-        kept = matched(task.comparison(), current.targets, rows, confound, task.config.seed)
-        return current.trained_on(kept)
-    return current
-
-
-def _assign_folds(task: TrainingTask) -> Array:
-    """Returns each training row's fold. Each class's reads are spread evenly over the folds."""
-    keys = task.corpus.table.numbers("parent_key")[task.train_rows]
-    reads, first, read_of_row = np.unique(keys, return_index=True, return_inverse=True)
-    ranks = rank_within(task.targets[task.train_rows[first]], scramble(reads, task.config.seed))
-    return ranks[read_of_row] % RELABEL_FOLDS
-
-
-def _has_each_class_in_each_fold(task: TrainingTask, fold_of_row: Array) -> bool:
-    pairs = np.unique(task.targets[task.train_rows].astype(np.intp) * RELABEL_FOLDS + fold_of_row)
-    return len(pairs) == RELABEL_FOLDS * len(task.config.classes)
-
-
-def _quick_logits(task: TrainingTask, fold_of_row: Array, job: JobResources) -> Array:
-    """Returns the training rows' out-of-fold logits, from a model that is quick to fit."""
-    rows = task.train_rows
-    model = "kernel" if len(rows) <= KernelSettings().max_kernel_rows else "trees"
-    quick = _with_model(task, "linear" if task.config.baseline else model)
-    folds = [
-        replace(quick.trained_on(rows[fold_of_row != fold]), val_rows=rows[fold_of_row == fold])
-        for fold in range(RELABEL_FOLDS)
-    ]
-    return cross_validate(folds, job).logits_of(rows).astype(float)
-
-
-def _with_likeliest(task: TrainingTask, chances: Array) -> TrainingTask:
-    rows, ordered = task.train_rows, np.sort(chances, axis=1)
-    targets, confidence = task.targets.copy(), np.ones(len(task.targets), np.float32)
-    targets[rows] = chances.argmax(axis=1)
-    margins = np.maximum(ordered[:, -1] - ordered[:, -2], LEAST_CONFIDENCE)
-    confidence[rows] = margins * task.confidence_in(rows)
-    return replace(task, targets=targets, confidence=confidence).trained_on(rows)

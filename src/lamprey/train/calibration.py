@@ -6,9 +6,13 @@ from statistics import fmean
 
 import numpy as np
 import scipy  # It imports `optimize`, which is slow, only on use.
+from pydantic import Field
 
+from lamprey.arms.trained import Calibration, SelectedArms, SelectionFiles
+from lamprey.arms.view import lone_rows
 from lamprey.common.arrays import Array, softmax, thin_classes
-from lamprey.common.messages import collected_warnings, counted, warn
+from lamprey.common.messages import collected_warnings, counted, log, warn
+from lamprey.common.outputs import refuse_overwrite
 from lamprey.corpus.compatibility import loss_warnings, uneven_yields
 from lamprey.corpus.split import VAL
 from lamprey.corpus.trnas import has_junctions
@@ -21,11 +25,11 @@ from lamprey.evaluate.purity import (
     warn_of_purities,
 )
 from lamprey.model.error_rates import fit_error_rates
+from lamprey.settings.base import UserPath
 from lamprey.settings.calls import CalibrationSettings
+from lamprey.settings.flags import Command
 from lamprey.stats.scoring import LabelGroups, Ranking, UnmixedRows, prior_weights, uniform
-from lamprey.train.neighbours import lone_rows
 from lamprey.train.site_rates import with_site_rates
-from lamprey.train.trained import Calibration, SelectedArms
 from lamprey.train.uncharged import fit_uncharged
 
 FEW_READS = 20
@@ -34,6 +38,23 @@ ERRORS_TO_EXPECT = 3
 # No probability reaches this threshold.
 NEVER = 2.0
 MOST_ROWS = 200_000
+
+
+class CalibrateCommand(Command):
+    """lamprey calibrate --selection selection.json --corpus corpus \\
+        --target-precision 0.99 --out calibration.json
+    """
+
+    selected: SelectionFiles
+    calibration: CalibrationSettings
+    out: UserPath = Field(description="The JSON file to write.")
+
+    def run(self) -> None:
+        refuse_overwrite([self.out], [self.selected.selection])
+        calibration = calibrate_selected(self.selected.open(), self.calibration)
+        calibration.save(self.out)
+        thresholds = ", ".join(f"{threshold:.3f}" for threshold in calibration.thresholds)
+        log.info("temperature %.3g; thresholds %s", calibration.temperature, thresholds)
 
 
 def calibrate_selected(selected: SelectedArms, settings: CalibrationSettings) -> Calibration:

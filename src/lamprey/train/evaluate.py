@@ -1,9 +1,13 @@
 """Scores the calibrated graph that ships on the test rows, or pools the scores of its folds."""
 
 import numpy as np
+from pydantic import Field
 
+from lamprey.arms.graph import arm_classifier, calibrated_graph, classifier_of, graph_digest
+from lamprey.arms.trained import Calibration, SelectedArms, SelectionFiles
 from lamprey.common.arrays import Array, softmax
-from lamprey.common.messages import collected_warnings
+from lamprey.common.messages import collected_warnings, log
+from lamprey.common.outputs import refuse_overwrite, whole_file
 from lamprey.corpus.split import TEST, VAL
 from lamprey.corpus.trnas import TrnaRows, lacks_baselines
 from lamprey.evaluate.confounds import (
@@ -13,17 +17,42 @@ from lamprey.evaluate.confounds import (
     sequence_alone_auroc,
     warn_of_confounds,
 )
-from lamprey.evaluate.measure import Predictions, importance, measure, score_rows
+from lamprey.evaluate.measure import Predictions, importance, measure, score_rows, write_scores
 from lamprey.evaluate.metrics import ArmResult, Metrics, TrnaCheck
 from lamprey.evaluate.purity import warn_of_purities
 from lamprey.model.runtime import calls
+from lamprey.settings.base import Seed, Threads, UserPath
 from lamprey.settings.calls import CalibrationSettings
 from lamprey.settings.classes import AUTO, Purities, SamplePurity
+from lamprey.settings.flags import Command
 from lamprey.stats import scoring
 from lamprey.train.calibration import calibrate
-from lamprey.train.export import arm_classifier, calibrated_graph, classifier_of, graph_digest
 from lamprey.train.selection import weigh_arms
-from lamprey.train.trained import Calibration, SelectedArms
+
+
+class EvaluateCommand(Command):
+    """lamprey evaluate --selection selection.json --calibration calibration.json \\
+        --corpus corpus --out metrics.json --out-scores scores.parquet
+    """
+
+    selected: SelectionFiles
+    calibration: UserPath = Field(description="The output of `lamprey calibrate`.")
+    name: str = Field("all", description="The comparison's name, which the model will carry.")
+    seed: Seed = 1
+    threads: Threads = 0
+    out: UserPath = Field(description="The JSON file of metrics to write.")
+    out_scores: UserPath | None = Field(None, description="A Parquet table of each test chunk.")
+
+    def run(self) -> None:
+        inputs = [self.selected.selection, self.calibration]
+        refuse_overwrite([self.out, self.out_scores], inputs)
+        selected, calibration = self.selected.open(), Calibration.load(self.calibration)
+        metrics, found = evaluate(selected, calibration, self.name, self.seed, self.threads)
+        if self.out_scores:
+            with whole_file(self.out_scores) as partial:
+                write_scores(found, selected.comparison, partial)
+        metrics.save(self.out)
+        log.info("test AUROC %.3f on %s chunks", metrics.auroc, f"{metrics.chunks:,}")
 
 
 def evaluate(

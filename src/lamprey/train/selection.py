@@ -5,20 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from lamprey.common.arrays import Array, softmax
-from lamprey.common.messages import counted, listing
-from lamprey.corpus.comparison import ComparisonRows
-from lamprey.corpus.split import VAL
-from lamprey.corpus.store import TensorCorpus
-from lamprey.corpus.trnas import TrnaRows
-from lamprey.errors import LampreyError
-from lamprey.evaluate.confounds import uncharged_score
-from lamprey.stats.scoring import auroc, losses, prior_weights, uniform
-from lamprey.train.calibration import fit_scales, fit_scaling
-from lamprey.train.trained import (
+from lamprey.arms.trained import (
     CONFIG_FILE,
     HISTORY_FILE,
     Candidate,
@@ -27,6 +19,19 @@ from lamprey.train.trained import (
     TrainedArm,
     open_arms,
 )
+from lamprey.common.arrays import Array, softmax
+from lamprey.common.messages import counted, listing, log
+from lamprey.common.outputs import refuse_overwrite
+from lamprey.corpus.comparison import ComparisonRows
+from lamprey.corpus.split import VAL
+from lamprey.corpus.store import TensorCorpus
+from lamprey.corpus.trnas import TrnaRows
+from lamprey.errors import LampreyError
+from lamprey.evaluate.confounds import uncharged_score
+from lamprey.settings.base import UserPath
+from lamprey.settings.flags import POSITIONAL, Command
+from lamprey.stats.scoring import auroc, losses, prior_weights, uniform
+from lamprey.train.calibration import fit_scales, fit_scaling
 
 # What the smallest class needs for validation: to fit the arms' weights, and to rule any arm out.
 ROWS_TO_FIT, READS_TO_FIT = 500, 5
@@ -43,6 +48,30 @@ TRUST_POWER = -4
 # An arm may tell uncharged tRNAs apart by this much more than the arm that does so least.
 TOLERATED_AUROC = 0.03
 SAME_ARMS = "The main comparison chose the same arms."
+
+
+class SelectCommand(Command):
+    """lamprey select arms/trees arms/cnn --corpus corpus --out selection.json"""
+
+    arms: Annotated[tuple[UserPath, ...], POSITIONAL] = Field(
+        description="Folders written by train, all of one comparison."
+    )
+    corpus: UserPath = Field(description="The corpus that they were trained on.")
+    like: UserPath | None = Field(
+        None, description="For control sites: take the arms that this selection chose."
+    )
+    out: UserPath = Field(description="The JSON file to write.")
+
+    def run(self) -> None:
+        refuse_overwrite([self.out], [self.like])
+        corpus = TensorCorpus.open(self.corpus)
+        like = Selection.load(self.like) if self.like else None
+        selection = select(self.arms, corpus, self.out.parent, like)
+        selection.save(self.out)
+        names = " and ".join(
+            candidate.name for candidate in selection.candidates if candidate.weight
+        )
+        log.info("chose %s. %s", names, selection.reason)
 
 
 @dataclass(frozen=True, eq=False)

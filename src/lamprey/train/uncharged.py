@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from lamprey.arms.features import BLOCK
+from lamprey.arms.linear import MOST_ROWS, discriminant
+from lamprey.arms.trained import Calibration, SelectedArms
 from lamprey.common.arrays import Array, blocks, thin_classes
 from lamprey.corpus.baseline import ModelChunks, packed
 from lamprey.corpus.comparison import LEFT_OUT
@@ -12,15 +15,16 @@ from lamprey.corpus.model_inputs import model_inputs
 from lamprey.corpus.split import VAL
 from lamprey.corpus.trnas import TrnaRows
 from lamprey.evaluate.purity import LabelledRows
-from lamprey.model.error_rates import fit_error_rates
-from lamprey.model.uncharged import UnchargedClass, uncharged_chances, with_uncharged
+from lamprey.model.error_rates import (
+    UnchargedClass,
+    fit_error_rates,
+    uncharged_chances,
+    with_uncharged,
+)
 from lamprey.settings.classes import AUTO, Purities
 from lamprey.settings.view import View
 from lamprey.stats.scoring import uniform
-from lamprey.train.features import BLOCK
-from lamprey.train.linear import MOST_ROWS, discriminant
 from lamprey.train.site_rates import OverBackground
-from lamprey.train.trained import Calibration, SelectedArms
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,15 +13,22 @@ from lamprey.common.columns import coded_text, numbers, repeated_text
 from lamprey.common.extension import native
 from lamprey.corpus.comparison import ClassedRows
 from lamprey.corpus.table import ChunkTable
-from lamprey.model.classes import class_by_label
+from lamprey.evaluate.validation import ContextCalls, SampleResult
 from lamprey.model.metadata import ModelMetadata
 from lamprey.model.runtime import NO_CALL, calls
 from lamprey.model.trained_on import SeenReads, TrainingReads
-from lamprey.predict.calls import BASELINE_READS, UNFAMILIAR, ModelCard, SampleCalls
-from lamprey.predict.surroundings import CONTEXT, CONTEXTS, has_surroundings
+from lamprey.predict.calls import (
+    BASELINE_READS,
+    CONTEXT,
+    CONTEXTS,
+    UNFAMILIAR,
+    ModelCard,
+    SampleCalls,
+    has_surroundings,
+)
 from lamprey.samples.per_read import read_labels
 from lamprey.samples.sheet import Sample
-from lamprey.validate.record import ContextCalls, SampleResult
+from lamprey.settings.classes import class_by_label
 
 # Of all classes together. At this size an AUROC's standard error is about 0.001.
 MOST_SCORED_CHUNKS = 400_000

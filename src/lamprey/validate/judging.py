@@ -13,13 +13,12 @@ from lamprey.corpus.manifest import PreparedSample
 from lamprey.evaluate.measure import Predictions, measure
 from lamprey.evaluate.metrics import Performance
 from lamprey.evaluate.purity import LabelledRows, warn_of_purities
-from lamprey.model.classes import class_by_label
+from lamprey.evaluate.validation import Cutoff, SampleResult, ScoredValidation, Validation, cutoffs
 from lamprey.model.metadata import ModelMetadata
 from lamprey.model.runtime import NO_CALL, calls, charged_probabilities, cl_values
 from lamprey.model.trained_on import TrainingReads
-from lamprey.settings.classes import one_class_a_label
+from lamprey.settings.classes import class_by_label, one_class_a_label
 from lamprey.validate.collecting import Collector, LabelledCalls, holds_any
-from lamprey.validate.record import Cutoff, SampleResult, ScoredValidation, Validation, cutoffs
 
 FEW_READS = 30
 # A call of a class that no sample has.

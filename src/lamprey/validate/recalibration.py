@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from lamprey.arms.graph import model_bytes, recalibrated_graph
 from lamprey.common.arrays import Array, rank_within, softmax
 from lamprey.common.messages import counted, listing, log
 from lamprey.common.outputs import whole_file
@@ -13,6 +14,7 @@ from lamprey.errors import LampreyError
 from lamprey.evaluate.confounds import odd_samples
 from lamprey.evaluate.measure import Predictions, measure
 from lamprey.evaluate.purity import LEAST_SCALE, LabelledRows
+from lamprey.evaluate.validation import Validation
 from lamprey.evaluate.verdict import judge_again
 from lamprey.model.metadata import ModelMetadata, Recalibration
 from lamprey.model.runtime import ModelFile, calls, read_metadata
@@ -20,10 +22,8 @@ from lamprey.model.trained_on import SeenReads
 from lamprey.settings.calls import CalibrationSettings
 from lamprey.stats.scoring import Scores
 from lamprey.train.calibration import calibrate, calibrate_rows
-from lamprey.train.export import model_bytes, recalibrated_graph
 from lamprey.train.site_rates import with_site_rates
 from lamprey.validate.judging import ScoredRows
-from lamprey.validate.record import Validation
 
 FOLDS = 5
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pydantic import Field
 
-from lamprey.common.messages import collected_warnings, listing, log
+from lamprey.common.messages import collected_warnings, counted, listing, log
 from lamprey.common.outputs import refuse_overwrite, scratch_folder, whole_file
 from lamprey.errors import LampreyError
-from lamprey.model.classes import class_by_label, require_known_labels
+from lamprey.evaluate.validation import SampleResult, ScoredValidation, Validation
 from lamprey.model.metadata import ModelMetadata
 from lamprey.model.runtime import read_metadata
 from lamprey.model.trained_on import TrainingReads
@@ -30,10 +30,13 @@ from lamprey.settings.calls import (
     SiteChoice,
 )
 from lamprey.settings.chunks import Molecule
+from lamprey.settings.classes import class_by_label, require_known_labels
+from lamprey.settings.flags import Command
 from lamprey.settings.reads import Filter, ReferencePath, SkipBadFiles
 from lamprey.validate.collecting import Collector, LabelledCalls, SampleLabels, holds_any
 from lamprey.validate.judging import no_scores_message, validate
-from lamprey.validate.record import Validation
+
+SHOWN_CONTEXTS = 5
 
 
 class SheetReading(Settings):
@@ -63,7 +66,11 @@ class SheetReading(Settings):
         )
 
 
-class ValidateOptions(Settings):
+class ValidateCommand(Command):
+    """lamprey validate --model model.onnx --samples labelled.tsv --reference ref.fa \\
+        --out metrics.json --out-model recalibrated.onnx
+    """
+
     model: UserPath = Field(description="The ONNX model.")
     samples: UserPath = Field(description="The sample sheet. Its labelled samples are scored.")
     reading: SheetReading
@@ -86,8 +93,33 @@ class ValidateOptions(Settings):
         (), description="For the workflow: score these calls folders, each named SAMPLE/SHARD."
     )
 
+    def run(self) -> None:
+        validation = run_validation(self)
+        for result in validation.samples:
+            log.info("%s", _sample_line(result))
+            if len(result.by_context) > 1 and (worst := result.worst_contexts(SHOWN_CONTEXTS)):
+                shares = (
+                    f"{c.context} {c.false_calls / c.calls:.0%} of {c.calls:,}" for c in worst
+                )
+                log.info("  most false calls in %s", ", ".join(shares))
+        if isinstance(validation, ScoredValidation):
+            log.info("%s", validation.finding())
+            for cutoff in validation.cl_cutoffs:
+                log.info("%s", cutoff.finding())
+        if self.out_model:
+            log.info("wrote %s, recalibrated on these reads", self.out_model)
 
-def run_validation(options: ValidateOptions) -> Validation:
+
+def _sample_line(result: SampleResult) -> str:
+    parts = [f"{counted(result.chunks, 'site')} in {counted(result.reads, 'new read')}"]
+    if result.right_share is not None:
+        parts.append(f"{result.right_share:.0%} of calls are {result.true_class}")
+    if result.unfamiliar:
+        parts.append(f"{result.unfamiliar:,} unfamiliar")
+    return f"{result.sample} ({result.label}): {', '.join(parts)}"
+
+
+def run_validation(options: ValidateCommand) -> Validation:
     """Writes the scores, and then any new model.
 
     Given calls may be shared by several models, so with those a model may lack labels or scores.
@@ -127,7 +159,7 @@ def run_validation(options: ValidateOptions) -> Validation:
     return validation
 
 
-def _labelled_samples(options: ValidateOptions) -> list[Sample]:
+def _labelled_samples(options: ValidateCommand) -> list[Sample]:
     sheet = sorted(read_sheet(options.samples), key=lambda sample: sample.name)
     require_separate_reads(sheet, options.samples)
     if options.calls:
@@ -148,7 +180,7 @@ def _are_barcodes_of_one_run(sheet: list[Sample]) -> bool:
     return len(runs) == 1 and all(sample.barcode for sample in sheet)
 
 
-def _calibration(options: ValidateOptions, metadata: ModelMetadata) -> CalibrationSettings | None:
+def _calibration(options: ValidateCommand, metadata: ModelMetadata) -> CalibrationSettings | None:
     if options.out_model:
         # Only recalibration needs onnx, which is slow to import.
         from lamprey.validate.recalibration import resolve_calibration
@@ -160,7 +192,7 @@ def _calibration(options: ValidateOptions, metadata: ModelMetadata) -> Calibrati
 
 
 def _require_labels(
-    options: ValidateOptions, metadata: ModelMetadata, labels: Sequence[SampleLabels]
+    options: ValidateCommand, metadata: ModelMetadata, labels: Sequence[SampleLabels]
 ) -> None:
     names, sheet = {name for of_sample in labels for name in of_sample.names}, options.samples
     require_known_labels(names, {metadata.name: metadata.labels}, sheet)
@@ -173,7 +205,7 @@ def _require_labels(
 
 
 def _call_samples(
-    options: ValidateOptions, sheet: list[Sample], scratch: Path
+    options: ValidateCommand, sheet: list[Sample], scratch: Path
 ) -> list[SampleCalls]:
     """Returns each sample's calls. A poor yield stops it."""
     reading, threads, found = options.reading, options.threads, []
@@ -198,7 +230,7 @@ def _model_number(model: Path, calls: SampleCalls) -> int:
 
 
 def _collector(
-    options: ValidateOptions, metadata: ModelMetadata, samples: Sequence[LabelledCalls]
+    options: ValidateCommand, metadata: ModelMetadata, samples: Sequence[LabelledCalls]
 ) -> Collector:
     in_corpus = reads_in_corpora(options.corpus, samples[0].calls.first.models)[samples[0].number]
     records = in_corpus or metadata.seen_reads, metadata.earlier_reads

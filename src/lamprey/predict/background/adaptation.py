@@ -15,7 +15,7 @@ from lamprey.common.arrays import Array, scramble, softmax
 from lamprey.common.columns import site_keys
 from lamprey.model.error_rates import ODDS_FACTORS, ErrorRates, centred_scores
 from lamprey.model.trained_on import LETTERS
-from lamprey.predict.surroundings import CONTEXT, CONTEXT_SHAPE, CONTEXTS, context_bases
+from lamprey.predict.calls import CONTEXT, CONTEXT_SHAPE, CONTEXTS, context_bases
 
 # Neighbours share their signal, so this many low bits of a position's key do not decide its half.
 STRETCH_BITS = 6

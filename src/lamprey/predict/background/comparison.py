@@ -12,8 +12,8 @@ from lamprey.common.columns import site_keys
 from lamprey.common.external_sort import RunWriter, in_key_order, summed_by_key
 from lamprey.model.error_rates import EVEN, RARE
 from lamprey.predict.background.adaptation import Adaptation
+from lamprey.predict.calls import LEVEL_STEP, LEVELS, OFFSETS, REACH, mismatches_of
 from lamprey.predict.fractions.estimators import UNIT, in_units
-from lamprey.predict.surroundings import LEVEL_STEP, LEVELS, OFFSETS, REACH, mismatches_of
 from lamprey.stats.intervals import Z
 
 ROWS_AT_ONCE = 10_000

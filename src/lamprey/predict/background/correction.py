@@ -22,10 +22,9 @@ from lamprey.predict.background.comparison import (
     position_means,
 )
 from lamprey.predict.caller import Caller
-from lamprey.predict.calls import CALLS_FILE, Block, ModelCard, SampleCalls
+from lamprey.predict.calls import CALLS_FILE, Block, ModelCard, SampleCalls, has_surroundings
 from lamprey.predict.fractions.estimators import UNIT, FractionEstimator, in_units, status_where
 from lamprey.predict.fractions.shares import GAP_Z, Estimates, Noise, estimate_share, misfit
-from lamprey.predict.surroundings import has_surroundings
 
 # A background is clearly of a class that has this share of its reads.
 CLEAR_SHARE = 0.85

@@ -16,9 +16,9 @@ from lamprey.common.columns import coded_text, numbers, to_numpy
 from lamprey.errors import LampreyError
 from lamprey.model.status import OK, STATUSES
 from lamprey.predict.background.correction import CorrectedEstimator
+from lamprey.predict.calls import OFFSETS
 from lamprey.predict.fractions.estimators import FractionEstimator
 from lamprey.predict.fractions.summary import Positions
-from lamprey.predict.surroundings import OFFSETS
 from lamprey.settings.document import Document
 
 HEADER_KEY = b"lamprey"

@@ -7,9 +7,8 @@ from math import prod
 import numpy as np
 
 from lamprey.common.arrays import Array
-from lamprey.model.error_rates import COMMON, EVEN, ODDS_FACTORS, RARE, ErrorRates
+from lamprey.model.error_rates import COMMON, EVEN, ODDS_FACTORS, RARE, ErrorRates, with_uncharged
 from lamprey.model.status import OK, STATUSES
-from lamprey.model.uncharged import with_uncharged
 from lamprey.predict.calls import BASELINE_READS, UNCHARGED_CHANCE, Block
 from lamprey.predict.fractions.estimators import (
     UNIT,

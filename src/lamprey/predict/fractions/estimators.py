@@ -8,7 +8,6 @@ import numpy as np
 from lamprey.common.arrays import Array
 from lamprey.common.messages import log
 from lamprey.errors import LampreyError
-from lamprey.model.classes import resolve_nestings
 from lamprey.model.error_rates import ODDS_FACTORS
 from lamprey.model.status import OK, STATUSES, Status
 from lamprey.model.trained_on import NEW_CONTEXT
@@ -20,6 +19,7 @@ from lamprey.predict.fractions.shares import (
     estimate_shares,
     restricted_means,
 )
+from lamprey.settings.classes import resolve_nestings
 
 # Per-read estimates are summed as multiples of this, so that their order changes no digit.
 UNIT = 2.0**-22

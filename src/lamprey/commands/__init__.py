@@ -1,1 +1,0 @@
-"""One module a command: its `Options`, an `EXAMPLE` and `run`."""
