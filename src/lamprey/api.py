@@ -12,6 +12,7 @@ import pandas as pd
 from pydantic import ValidationError
 
 from lamprey.common.arrays import Array
+from lamprey.common.messages import collected_warnings
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.model.runtime import ModelFile
@@ -50,7 +51,7 @@ def extract(pod5: Paths, bam: Paths, **settings: Any) -> TensorCorpus:
         _ExtractKeywords, settings, {"pod5": pod5, "bam": bam}, without={"read_fates"}
     )
     sample = keywords.labelling.sample or keywords.cutting.files.bam[0].stem
-    with TemporaryDirectory(prefix="lamprey-") as scratch:
+    with TemporaryDirectory(prefix="lamprey-") as scratch, collected_warnings():
         labelling = keywords.labelling.model_copy(update={"sample": sample})
         preparation = Preparation(start_sample(keywords.cutting, labelling, Path(scratch)))
         parts = list(preparation.batches())

@@ -26,3 +26,12 @@ def plain_errors() -> Iterator[None]:
         sys.exit(f"error: {error}")
     except OSError as error:
         sys.exit(f"error: {_describe(error)}")
+
+
+@contextmanager
+def errors_at(place: object) -> Iterator[None]:
+    """Puts a place, such as a file or a key, before the message of any error in the block."""
+    try:
+        yield
+    except LampreyError as error:
+        raise LampreyError(f"{place}: {error}") from None

@@ -15,7 +15,7 @@ from support.workflow import write_project
 
 from lamprey import ChunkDataset
 from lamprey.corpus.comparison import ComparisonRows
-from lamprey.corpus.dataset import resolve_view
+from lamprey.corpus.model_inputs import resolve_view
 from lamprey.corpus.split import TEST
 from lamprey.errors import LampreyError
 from lamprey.pipeline.planning import make_plan

@@ -7,7 +7,7 @@ import pytest
 from support import planted
 
 from lamprey.corpus.comparison import ComparisonRows
-from lamprey.corpus.dataset import resolve_view
+from lamprey.corpus.model_inputs import resolve_view
 from lamprey.model import trained_on as seen_reads
 from lamprey.model.trained_on import NEW_CONTEXT, ODD_SIGNAL, SeenReads, describe_training
 from lamprey.settings.view import ViewSettings

@@ -15,8 +15,8 @@ from support.reads import (
 
 from lamprey.arms.task import TrainingTask
 from lamprey.arms.trained import CONFIG_FILE, ArmConfig
-from lamprey.corpus.dataset import ChunkDataset, resolve_view
-from lamprey.corpus.model_inputs import model_inputs
+from lamprey.corpus.dataset import ChunkDataset
+from lamprey.corpus.model_inputs import model_inputs, resolve_view
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.settings.chunks import BASE_CHANNELS, CHANNELS, USUAL_REFINED

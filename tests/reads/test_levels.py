@@ -15,10 +15,11 @@ from support.reads import (
     write_pod5,
 )
 
+from lamprey.common.arrays import packed
 from lamprey.reads import learn_levels
 from lamprey.reads import levels as sample
 from lamprey.reads.learn_levels import KmerRegression
-from lamprey.reads.level_tables import LevelsFile, encode_levels, kmer_numbers, level_values
+from lamprey.reads.level_tables import LevelsFile, kmer_numbers, level_values
 from lamprey.settings.chunks import LevelTable, LevelTerm
 
 LENGTH = 500
@@ -128,7 +129,7 @@ def test_an_imported_table_is_compared_with_a_learned_one(tmp_path):
 
 def test_terms_add_up_to_a_tables_levels():
     def term(start, values):
-        return LevelTerm(start=start, values=encode_levels(np.array(values)))
+        return LevelTerm(start=start, values=packed(np.array(values)))
 
     table = LevelTable(k=2, centre=0, terms=[term(0, [0, 10, 20, 30]), term(1, [1, 2, 3, 4])])
     assert level_values(table).tolist() == [10 * a + b for a in range(4) for b in range(1, 5)]
@@ -137,7 +138,7 @@ def test_terms_add_up_to_a_tables_levels():
 
 
 def test_a_term_can_skip_bases():
-    pair = LevelTerm(start=1, gap=2, values=encode_levels(np.arange(16)))
+    pair = LevelTerm(start=1, gap=2, values=packed(np.arange(16)))
     levels = level_values(LevelTable(k=6, centre=0, terms=[pair]))
     assert levels.tolist() == [4 * kmer[1] + kmer[4] for kmer in np.ndindex((4,) * 6)]
     with pytest.raises(ValueError, match="do not fit its k"):

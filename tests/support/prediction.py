@@ -10,7 +10,7 @@ import pysam
 from onnx import TensorProto, helper, numpy_helper
 
 from lamprey import TensorCorpus
-from lamprey.corpus.dataset import resolve_view
+from lamprey.corpus.model_inputs import resolve_view
 from lamprey.model.metadata import METADATA_KEY, OUTPUT, Input, Member, ModelMetadata
 from lamprey.settings.calls import Tagging
 from lamprey.settings.view import ViewSettings

@@ -123,7 +123,7 @@ def other_keys():
 
 
 def channels():
-    usual = ChunkSettings().usual_channels(has_levels=True)
+    usual = ChunkSettings().resolved_channels(has_levels=True)
 
     def marked(name):
         return f"`{name}`" + "†" * (name not in usual)

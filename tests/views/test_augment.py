@@ -5,9 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support import planted, simulated
 
-from lamprey.corpus.augment import BatchEditor
-from lamprey.corpus.dataset import ChunkDataset, resolve_view
-from lamprey.corpus.model_inputs import crop_batch, encode
+from lamprey.corpus.dataset import BatchEditor, ChunkDataset
+from lamprey.corpus.model_inputs import crop_batch, encode, resolve_view
 from lamprey.corpus.store import TensorCorpus
 from lamprey.settings.training import AugmentConfig
 from lamprey.settings.view import ViewSettings

@@ -7,8 +7,7 @@ from numpy.testing import assert_array_equal
 from support import planted, simulated
 
 from lamprey.corpus.chunks import Chunks
-from lamprey.corpus.dataset import resolve_view
-from lamprey.corpus.model_inputs import input_shapes, model_inputs
+from lamprey.corpus.model_inputs import input_shapes, model_inputs, resolve_view
 from lamprey.corpus.store import TensorCorpus
 from lamprey.errors import LampreyError
 from lamprey.settings.view import ViewSettings
@@ -77,7 +76,7 @@ def test_channels_keep_the_corpus_s_order(corpus):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"crop": (41, 10)}, r"crop \[41, 10\] reaches beyond its \[40, 40\]"),
+        ({"crop": (41, 10)}, r"crop \[41, 10\] reaches beyond chunks.window \[40, 40\]"),
         ({"crop_bases": (1, 6)}, "crop_bases"),
         ({"use_channels": "mismatch"}, "no channel mismatch"),
         ({"use_channels": "dwell", "drop_channels": "dwell"}, "no feature channel"),

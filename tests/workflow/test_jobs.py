@@ -95,7 +95,7 @@ def test_a_named_encoding_reaches_train_as_named(options_of):
         "signal_kmer",
         False,
     )
-    assert (options.training.classes, options.arm.augment.jitter) == (
+    assert (options.classes, options.arm.augment.jitter) == (
         {"-1": ("-1",), "wt": ("wt",)},
         0.1,
     )

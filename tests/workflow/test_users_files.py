@@ -25,7 +25,7 @@ from lamprey.errors import LampreyError
 from lamprey.pipeline.inventory import Inventory
 from lamprey.pipeline.layout import Layout
 from lamprey.pipeline.planning import make_plan
-from lamprey.pipeline.provenance import earlier_run, record_run
+from lamprey.pipeline.record import earlier_run, record_run
 from lamprey.pipeline.sources import FrozenSheet
 from lamprey.samples.per_read import read_labels
 from lamprey.samples.sheet import read_sheet

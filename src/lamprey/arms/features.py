@@ -7,8 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from lamprey.arms.sampling import lowest_ranked
-from lamprey.arms.task import TrainingTask
+from lamprey.arms.task import TrainingTask, lowest_ranked
 from lamprey.common.arrays import Array, blocks
 from lamprey.corpus.dataset import ChunkDataset
 from lamprey.errors import LampreyError

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lamprey.arms.sampling import matched
-from lamprey.arms.task import FittedModel, JobResources, TrainingTask
+from lamprey.arms.task import FittedModel, JobResources, TrainingTask, matched
 from lamprey.arms.trained import History
 from lamprey.common.arrays import Array, rank_within, scramble
 from lamprey.common.messages import log

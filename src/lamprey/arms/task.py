@@ -10,7 +10,6 @@ from typing import Self
 import numpy as np
 import onnx
 
-from lamprey.arms.sampling import sampled_rows
 from lamprey.arms.trained import CONFIG_FILE, WEIGHTS_FILE, ArmConfig, Epoch, History
 from lamprey.arms.view import (
     OWN_REACH,
@@ -20,18 +19,25 @@ from lamprey.arms.view import (
     has_modified_neighbours,
     training_weights,
 )
-from lamprey.common.arrays import Array, softmax
+from lamprey.common.arrays import Array, rank_within, scramble, softmax
 from lamprey.common.messages import log
 from lamprey.corpus.baseline import ModelChunks
 from lamprey.corpus.comparison import LEFT_OUT, ComparisonRows
 from lamprey.corpus.dataset import ChunkDataset
-from lamprey.corpus.split import TRAIN, VAL
+from lamprey.corpus.split import TRAIN, VAL, units
 from lamprey.corpus.store import TensorCorpus
 from lamprey.corpus.table import CodedColumn
-from lamprey.corpus.trnas import TrnaRows, baseline_label, comparison_rows, has_junctions
+from lamprey.corpus.trnas import (
+    SiteNumbers,
+    TrnaRows,
+    baseline_label,
+    comparison_rows,
+    has_junctions,
+    molecule_codes,
+)
 from lamprey.errors import LampreyError
 from lamprey.settings.classes import Classes, Purities, one_class_a_label
-from lamprey.settings.training import Arm, AugmentConfig, Hardware, SizedArm, SizedNetwork
+from lamprey.settings.training import Arm, AugmentConfig, Hardware, Sampling, SizedArm, SizedNetwork
 from lamprey.settings.view import View
 from lamprey.stats.scoring import auroc, confusion, losses, prior_weights, uniform
 
@@ -247,3 +253,45 @@ def _compared_samples(purity: Purities, comparison: ComparisonRows) -> Purities:
         for name, share in sorted(purity.items())
         if (samples.among([name], "sample") & is_compared).any()
     }
+
+
+def sampled_rows(comparison: ComparisonRows, rows: Array, sampling: Sampling, seed: int) -> Array:
+    if most := sampling.max_chunks_per_read:
+        rows = lowest_ranked(comparison.table.numbers("parent_key")[rows], rows, most, seed)
+    if sampling.confound:
+        rows = matched(comparison, comparison.targets, rows, sampling.confound, seed + 2)
+    if most := sampling.max_chunks_per_class:
+        rows = lowest_ranked(comparison.targets[rows], rows, most, seed + 1)
+    return rows
+
+
+def lowest_ranked(groups: Array, rows: Array, most: int | Array, seed: int) -> Array:
+    """Returns a seeded choice of at most this many rows from each group."""
+    return rows[rank_within(groups, scramble(rows, seed)) < most]
+
+
+def matched(
+    comparison: ComparisonRows, targets: Array, rows: Array, confound: str, seed: int
+) -> Array:
+    """Keeps equally many rows of each class in each group, so that a group tells nothing.
+
+    Weights would keep more rows, but a model that fits every row takes little notice of them.
+    """
+    corpus, table, classes = comparison.corpus, comparison.table, len(comparison.classes)
+    if confound == "site":
+        # It refuses chunks that have no place on the reference.
+        units(table, corpus.manifest, "site", corpus)
+        keys = SiteNumbers.of(table).of_row
+    else:
+        keys = (molecule_codes(table) if confound == "reference" else table.codes(confound))[0]
+    names, groups = np.unique(keys[rows], return_inverse=True)
+    cells = groups * classes + targets[rows]
+    fewest = np.bincount(cells, minlength=len(names) * classes).reshape(-1, classes).min(axis=1)
+    if not fewest.any():
+        raise LampreyError(
+            f"{corpus}: no {confound} has training chunks of every class, so nothing can tell the "
+            f"class from the {confound}; add such reads, or leave confound out"
+        )
+    kept = lowest_ranked(cells, rows, fewest[groups], seed)
+    log.info("evening out the classes by %s keeps %d of %d chunks", confound, len(kept), len(rows))
+    return kept

@@ -143,11 +143,15 @@ class Calibration(Document):
         return softmax(logits / self.temperature + np.array(self.bias))
 
 
-def load_seen_keys(folder: Path) -> Array:
+def load_arrays(path: Path) -> dict[str, Array]:
     try:
-        return load_file(folder / SCORES_FILE)["seen_reads"]
-    except (SafetensorError, KeyError):
-        raise LampreyError(f"{folder / SCORES_FILE}: damaged; train that arm again") from None
+        return load_file(path)
+    except SafetensorError as error:
+        raise LampreyError(f"{path}: damaged ({error}); train that arm again") from None
+
+
+def load_seen_keys(folder: Path) -> Array:
+    return load_arrays(folder / SCORES_FILE)["seen_reads"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,10 +179,7 @@ class TrainedArm:
                 f"{folder}: trained on other chunks or another split than {corpus} has; give the "
                 "corpus that it was trained on, or train again"
             )
-        try:
-            scores = load_file(folder / SCORES_FILE)
-        except SafetensorError as error:
-            raise LampreyError(f"{folder / SCORES_FILE}: damaged ({error}); train again") from None
+        scores = load_arrays(folder / SCORES_FILE)
         fitted = scores.get("fitted_logits", scores["val_logits"])
         return cls(folder, config, scores["val_logits"], fitted, scores.get("uncharged_logits"))
 

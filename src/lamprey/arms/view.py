@@ -13,8 +13,7 @@ from lamprey.common.messages import listing, warn
 from lamprey.corpus.baseline import measured_channels
 from lamprey.corpus.chunks import base_codes
 from lamprey.corpus.comparison import ComparisonRows
-from lamprey.corpus.dataset import resolve_view
-from lamprey.corpus.model_inputs import Segmentation
+from lamprey.corpus.model_inputs import Segmentation, resolve_view
 from lamprey.corpus.split import TRAIN
 from lamprey.corpus.store import TensorCorpus
 from lamprey.corpus.trnas import TrnaRows

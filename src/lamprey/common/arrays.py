@@ -1,5 +1,6 @@
 """Array helpers that several stages share."""
 
+import base64
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
@@ -108,3 +109,12 @@ def thin_classes(targets: Array, most: int) -> Array:
     return np.sort(
         np.concatenate([spread_out(rows, most // len(rows_by_class)) for rows in rows_by_class])
     )
+
+
+def packed(values: Array) -> str:
+    """Returns base64 of little-endian float32, as JSON files store many numbers."""
+    return base64.b64encode(values.astype("<f4").tobytes()).decode()
+
+
+def unpacked(text: str) -> Array:
+    return np.frombuffer(base64.b64decode(text), "<f4")

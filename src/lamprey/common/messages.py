@@ -67,8 +67,13 @@ def collected_warnings(quiet: bool = False) -> Iterator[Collected]:
         _collecting.remove(collected)
 
 
-def warn(code: str, *texts: str) -> tuple[str, ...]:
-    """Gives warnings of one kind, and returns their texts."""
+def warnings_so_far() -> tuple[str, ...]:
+    """Returns the texts that the innermost block has collected, for a file that keeps them."""
+    return _collecting[-1].texts if _collecting else ()
+
+
+def warn(code: str, *texts: str) -> None:
+    """Gives warnings of one kind."""
     for notice in (Notice(code, text) for text in texts):
         for collected in reversed(_collecting):
             if notice not in collected.notices:
@@ -77,7 +82,6 @@ def warn(code: str, *texts: str) -> tuple[str, ...]:
                 break
         else:
             log.warning("%s", notice.text)
-    return texts
 
 
 def counted(count: int, noun: str) -> str:

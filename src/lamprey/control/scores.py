@@ -17,8 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from lamprey.arms.fitting import cross_validate
 from lamprey.arms.linear import LinearModel
-from lamprey.arms.sampling import matched
-from lamprey.arms.task import JobResources, TrainingTask
+from lamprey.arms.task import JobResources, TrainingTask, matched
 from lamprey.common.arrays import Array, softmax
 from lamprey.common.messages import collected_warnings, log
 from lamprey.common.outputs import refuse_overwrite, remove, whole_folder
@@ -184,8 +183,7 @@ def _evenly_mixed(found: Predictions, comparison: ComparisonRows, seed: int) -> 
     """Evens out the scored rows too, where the classes are different mixes of the molecules."""
     rows, targets = found.rows, comparison.targets
     if _share_sites(comparison, rows) and are_tied(SiteNumbers.of(comparison.table), rows, targets):
-        is_kept = np.isin(rows, matched(comparison, targets, rows, "site", seed))
-        return Predictions(*(values[is_kept] for values in vars(found).values()))
+        return found[np.isin(rows, matched(comparison, targets, rows, "site", seed))]
     return found
 
 

@@ -187,7 +187,7 @@ class ControlCutter:
         request = Request(
             OpenReads(files, self._scratch, options.threads, reference),
             [recipe],
-            ReadSelection(Filter(), reference, list(labels)),
+            ReadSelection(Filter(), reference, labels),
         )
         assert recipe.sites is not None
         cutting = PrepareOptions(files=files, sites=recipe.sites)

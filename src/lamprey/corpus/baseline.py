@@ -1,6 +1,5 @@
 """Each tRNA's own signal, as its uncharged reads show it, and chunks with that taken off."""
 
-import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +8,7 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from lamprey.common.arrays import Array, find, spread_out
+from lamprey.common.arrays import Array, find, packed, spread_out, unpacked
 from lamprey.corpus.chunks import Chunks, base_codes
 from lamprey.corpus.store import TensorCorpus
 from lamprey.corpus.table import ChunkTable
@@ -27,14 +26,6 @@ UNKNOWN = -1
 
 def trna_name(reference: str) -> str:
     return reference.removesuffix(OTHER_ADAPTER)
-
-
-def packed(values: Array) -> str:
-    return base64.b64encode(values.astype("<f4").tobytes()).decode()
-
-
-def unpacked(text: str) -> Array:
-    return np.frombuffer(base64.b64decode(text), "<f4")
 
 
 def measured_channels(spec: ChunkSpec) -> tuple[str, ...]:

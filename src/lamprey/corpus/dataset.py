@@ -1,99 +1,38 @@
-"""Fetches a corpus's rows as a model's inputs, and augments them."""
+"""Fetches a corpus's rows as a model's inputs, and augments them.
+
+Each of the six augmentations takes one parameter a chunk, and keeps all inputs in register.
+"""
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
-from lamprey.common.arrays import Array, spread_out
-from lamprey.corpus.augment import Augmenter
+from lamprey.common.arrays import Array, ragged_indices, spread_out
+from lamprey.common.extension import native
 from lamprey.corpus.baseline import ModelChunks
-from lamprey.corpus.model_inputs import Inputs, crop_batch, encode, read_templates
-from lamprey.corpus.store import TensorCorpus, choose_encoding
-from lamprey.errors import LampreyError
-from lamprey.settings.chunks import BASE_CHANNELS, CHANNELS, REFINED
+from lamprey.corpus.model_inputs import (
+    CroppedBatch,
+    Inputs,
+    Segmentation,
+    crop_batch,
+    encode,
+    resolve_view,
+)
+from lamprey.corpus.store import TensorCorpus
+from lamprey.settings.chunks import CHANNELS, CONTEXT, KMER_FLANK, UNKNOWN_BASE, ChunkSpec
 from lamprey.settings.training import AugmentConfig
-from lamprey.settings.view import MASK_WITH_REFINE, Encoding, InputKind, View, ViewSettings
+from lamprey.settings.view import InputKind, View, ViewSettings
 
 # Enough rows to estimate a channel's mean and SD.
 MOMENT_ROWS = 4096
 
-
-def resolve_view(settings: ViewSettings, inputs: Sequence[InputKind], corpus: TensorCorpus) -> View:
-    """Returns what an arm sees of a corpus. `inputs` are those that its model takes."""
-    spec = corpus.spec
-    encoding = _encoding(settings, corpus) if "sequence" in inputs else None
-    if settings.mask != "none" and spec.refine:
-        raise LampreyError(f"{corpus}: {MASK_WITH_REFINE}")
-    if settings.crop and spec.window_bases:
-        raise LampreyError(f"{corpus}: its windows are spans of bases, so crop cannot be used")
-    hides_residual = settings.mask != "none" and spec.signal_residual and "signal" in inputs
-    if hides_residual and corpus.mapped_count < len(corpus):
-        raise LampreyError(f"{corpus}: masking the signal's residual needs maps; prepare with them")
-    feature_bases = _within(settings.crop_bases, spec.feature_bases, "crop_bases", corpus)
-    table = settings.dwell_templates
-    if table and "dwell" not in spec.channels:
-        raise LampreyError(f"{corpus}: dwell templates need the channel dwell; prepare with it")
-    return View(
-        inputs=tuple(kind for kind in inputs if kind != "sequence" or encoding),
-        window=_within(settings.crop, spec.window, "crop", corpus),
-        feature_bases=feature_bases,
-        channels=_channels(settings, corpus),
-        templates=read_templates(table, feature_bases) if table else (),
-        seq_encoding=encoding,
-        mask=settings.mask,
-    )
-
-
-def _encoding(settings: ViewSettings, corpus: TensorCorpus) -> Encoding | None:
-    asked, fallback = settings.seq_encoding, settings.encoding_fallback
-    if asked == "none":
-        return None
-    return choose_encoding(corpus.mapped_count, len(corpus), asked, fallback, corpus)
-
-
-def _within(
-    asked: tuple[int, int] | None, stored: tuple[int, int], key: str, corpus: TensorCorpus
-) -> tuple[int, int]:
-    if asked and (asked[0] > stored[0] or asked[1] > stored[1]):
-        raise LampreyError(
-            f"{corpus}: {key} {list(asked)} reaches beyond its {list(stored)}; "
-            "narrow that, or prepare wider chunks"
-        )
-    return asked or stored
-
-
-def _channels(settings: ViewSettings, corpus: TensorCorpus) -> tuple[str, ...]:
-    stored = corpus.spec.channels
-    if absent := [name for name in settings.use_channels if name not in stored]:
-        raise LampreyError(
-            f"{corpus}: it has no channel {absent[0]}; prepare with it, or use {', '.join(stored)}"
-        )
-    wanted = set(settings.use_channels or stored) - _hidden_channels(settings)
-    # Whoever leaves out a measure means it under both maps, unless they name the other.
-    twins = {REFINED + name for name in settings.drop_channels} - set(settings.use_channels)
-    if settings.seq_encoding == "none" and not settings.use_channels:
-        wanted -= set(BASE_CHANNELS)
-    wanted -= {*settings.drop_channels, *twins}
-    if not wanted:
-        raise LampreyError("use_channels and drop_channels leave no feature channel; keep one")
-    return tuple(name for name in stored if name in wanted)
-
-
-def _hidden_channels(settings: ViewSettings) -> set[str]:
-    """Returns the channels that the mask hides whole.
-
-    Refinement places every bound by the expected levels of the bases on both sides of it, so each
-    refined channel says something of the masked ones.
-    """
-    if settings.mask == "none":
-        return set()
-    refined = {name for name, channel in CHANNELS.items() if channel.is_refined}
-    if named := sorted(refined.intersection(settings.use_channels)):
-        raise LampreyError(
-            f"{named[0]} depends on the bases that mask hides; leave it out of use_channels"
-        )
-    return refined
+# A step of one column, in the fixed point that makes samples and map bounds round alike.
+ONE = 1 << native.FRACTION_BITS
+# Noise is read from a random place in one long draw, which is many times faster than drawing anew.
+NOISE_STARTS = 1 << 18
 
 
 class ChunkDataset:
@@ -156,3 +95,168 @@ def batch_random(seed: int | None, rows: Array) -> np.random.Generator:
 
 def _training_rows(corpus: TensorCorpus) -> Array:
     return corpus.rows("train") if "split" in corpus.table.columns else np.arange(len(corpus))
+
+
+class Warp:
+    """Collects each chunk's edits, which `rust/core/src/warp.rs` then applies in one pass."""
+
+    def __init__(self, values: Array, shares_noise: bool) -> None:
+        self._values, self._shares_noise = values, shares_noise
+        self._edits = np.zeros((len(values), 6), np.int64)
+        self.origin, self.step, self.noise_start, self.blank, self.blank_end, self.shift = (
+            self._edits.T
+        )
+        self.step[:] = ONE
+        self.gain = np.zeros(len(values), np.float32)
+        # One for each channel.
+        self.deviations = np.zeros(values.shape[1], np.float32)
+
+    def applied(self) -> Array:
+        _, channels, width = shape = self._values.shape
+        draws, stride = noise_draws(channels * width), 0 if self._shares_noise else width
+        flat = native.warp(self._values, self._edits, self.gain, draws, self.deviations, stride)
+        return flat.reshape(shape)
+
+
+def stretch_steps(factors: Array) -> Array:
+    """Returns the step through a chunk's samples that stretches it by each factor."""
+    return np.rint(ONE / factors).astype(np.int32)
+
+
+@cache
+def noise_draws(length: int) -> Array:
+    return np.random.default_rng(length).standard_normal(NOISE_STARTS + length, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Augmenter:
+    config: AugmentConfig
+    spec: ChunkSpec
+    view: View
+    feature_sd: Array
+
+    def __call__(self, batch: CroppedBatch, random: np.random.Generator) -> CroppedBatch:
+        config, count = self.config, len(batch.features)
+        editor = BatchEditor(batch, self.spec, self.view)
+        if config.time_stretch != (1, 1):
+            editor.time_stretch(random.uniform(*config.time_stretch, count))
+        if config.scale != (1, 1):
+            editor.scale(random.uniform(*config.scale, count))
+        if config.jitter:
+            editor.jitter(config.jitter, random.integers(NOISE_STARTS, size=count))
+        if config.feature_noise:
+            deviations = config.feature_noise * self.feature_sd
+            editor.feature_noise(deviations, random.integers(NOISE_STARTS, size=count))
+        if config.time_mask:
+            lengths = random.integers(1, config.time_mask + 1, count)
+            first, last = editor.visible_positions()
+            starts = first + (random.random(count) * np.maximum(last - first - lengths + 2, 1)) // 1
+            editor.time_mask(starts.astype(np.int64), lengths)
+        if config.shift:
+            editor.shift(random.integers(-config.shift, config.shift + 1, count))
+        return editor.finished()
+
+
+class BatchEditor:
+    """Augments a batch. It edits the arrays in place, so do not use that batch again.
+
+    Each augmentation applies at most once, in the order in which they stand here. Zeroing comes
+    last, so that no noise fills what it clears.
+    """
+
+    def __init__(self, batch: CroppedBatch, spec: ChunkSpec, view: View) -> None:
+        self._batch, self._spec, self._view = batch, spec, view
+        self._kmer, self._width = batch.kmer, sum(view.window)
+        self._segments = batch.segments or _even_segmentation(batch, spec, view)
+        self._features = Warp(batch.features, shares_noise=False)
+        # The residual channel derives from the signal, so it gets the same noise and gain.
+        signal = batch.features[:, :0] if batch.signal is None else batch.signal
+        self._signal = Warp(signal, shares_noise=True)
+
+    def time_stretch(self, factors: Array) -> None:
+        """Repeats or drops samples. Interpolating would smooth the noise, which is information."""
+        steps, focus = stretch_steps(factors), self._batch.focus
+        self._signal.step[:], self._signal.origin[:] = steps, focus * (ONE - steps)
+        exact = (ONE / steps).astype(np.float32)[:, None]
+        for row, name in enumerate(self._spec.channels):
+            channel = self._batch.features[:, row]
+            if CHANNELS[name].timing == "linear":
+                channel *= exact
+            elif CHANNELS[name].timing == "log":
+                channel += np.where(channel > 0, np.log(exact), 0)
+        distances = np.ceil((self._segments.bounds - focus[:, None]) * float(ONE) / steps[:, None])
+        self._segments = self._segments.with_bounds(
+            focus[:, None] + distances.astype(np.int32), self._width
+        )
+
+    def scale(self, factors: Array) -> None:
+        self._signal.gain[:] = factors - 1
+
+    def jitter(self, deviation: float, starts: Array) -> None:
+        self._signal.deviations[:], self._signal.noise_start[:] = deviation, starts
+
+    def feature_noise(self, deviations: Array, starts: Array) -> None:
+        self._features.deviations[:], self._features.noise_start[:] = deviations, starts
+
+    def time_mask(self, starts: Array, lengths: Array) -> None:
+        """Zeroes the bases from `starts`, which count from the site."""
+        segments, signal, features = self._segments, self._signal, self._features
+        features.blank[:] = starts + self._view.feature_bases[0]
+        features.blank_end[:] = features.blank + lengths
+        signal.blank[:], signal.blank_end[:] = map(segments.bound_at, (starts, starts + lengths))
+        _fill(self._kmer, starts + KMER_FLANK, lengths, UNKNOWN_BASE)
+        _fill(segments.context, starts + segments.site + CONTEXT, lengths, UNKNOWN_BASE)
+        _fill(segments.hidden, starts + segments.site, lengths, True)
+
+    def shift(self, bases: Array) -> None:
+        """Moves everything toward 3'. The base at `-bases` comes to lie where the site lay."""
+        at, site = self._segments.bound_at, np.zeros_like(bases)
+        samples = (at(site) + at(site + 1) - at(-bases) - at(1 - bases)) // 2
+        self._features.shift[:], self._signal.shift[:] = bases, samples
+        self._segments = self._segments.with_bounds(
+            self._segments.bounds + samples[:, None], self._width
+        )
+        count, width = self._kmer.shape
+        padded = np.full((count, width + 2), UNKNOWN_BASE, np.uint8)
+        padded[:, 1:-1] = self._kmer
+        columns = np.clip(np.arange(1, width + 1) - bases[:, None], 0, width + 1)
+        self._kmer = padded.take(columns + (width + 2) * np.arange(count)[:, None])
+
+    def visible_positions(self) -> tuple[Array, Array]:
+        """Returns the first and last base that each chunk shows, counted from the site."""
+        bounds, site = self._segments.bounds, self._segments.site
+        first = (bounds > bounds[:, :1]).argmax(axis=1) - 1
+        return first - site, bounds.argmax(axis=1) - 1 - site
+
+    def finished(self) -> CroppedBatch:
+        batch = self._batch
+        return replace(
+            batch,
+            signal=None if batch.signal is None else self._signal.applied(),
+            features=self._features.applied(),
+            kmer=self._kmer,
+            segments=batch.segments and self._segments,
+        )
+
+
+def _even_segmentation(batch: CroppedBatch, spec: ChunkSpec, view: View) -> Segmentation:
+    """Invents a map for chunks that have none, in which every base has the mean dwell."""
+    count, width = len(batch.features), sum(view.window)
+    dwell = np.full(count, max(width / batch.features.shape[2], 1))
+    before, after = view.feature_bases
+    if batch.signal is not None:
+        if spec.window_bases:
+            dwell[:] = width / (sum(spec.window_bases) + 1)
+        elif "dwell" in spec.channels:
+            dwell = np.maximum(batch.features[:, spec.channels.index("dwell")].mean(axis=1), 2)
+        before = after = int(width / dwell.min()) + 1
+    bounds = batch.focus[:, None] + (np.arange(-before, after + 2) - 0.5) * dwell[:, None]
+    even = Segmentation.of_unknown_bases(bounds.astype(np.int32), np.full(count, before, np.int32))
+    return even.with_bounds(even.bounds, width)
+
+
+def _fill(rows: Array, starts: Array, lengths: Array, value: int) -> None:
+    """Sets a span of each row, as far as it lies within the row."""
+    count, width = rows.shape
+    first, end = np.clip(starts, 0, width), np.clip(starts + lengths, 0, width)
+    rows.put(ragged_indices(first + width * np.arange(count), end - first), value)

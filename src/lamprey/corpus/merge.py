@@ -13,7 +13,7 @@ from pydantic import Field
 
 from lamprey.common.arrays import Array, blocks, first_rows, offsets_of
 from lamprey.common.columns import coded_text, numbers
-from lamprey.common.messages import collected_warnings, log, progress, warn
+from lamprey.common.messages import log, progress, warn, warnings_so_far
 from lamprey.common.outputs import refuse_overwrite, remove, whole_folder
 from lamprey.corpus import compatibility
 from lamprey.corpus.chunks import Chunks
@@ -75,13 +75,12 @@ def merge(paths: Sequence[Path], splitter: Splitter, folder: Path) -> None:
     scratch = folder / "converted"
     try:
         inputs = _open_inputs(paths, scratch)
-        with collected_warnings() as said:
-            manifest = _joint_manifest(inputs)
-            joined = JoinedRows(inputs, manifest, splitter)
+        manifest = _joint_manifest(inputs)
+        joined = JoinedRows(inputs, manifest, splitter)
         _write(inputs, joined, folder)
     finally:
         remove(scratch)
-    all_warnings = dict.fromkeys([*manifest.warnings, *said.texts])
+    all_warnings = dict.fromkeys([*manifest.warnings, *warnings_so_far()])
     fields = joined.manifest_fields() | {"warnings": tuple(all_warnings)}
     manifest.model_copy(update=fields).save(folder / MANIFEST_FILE)
     log.info("merged %s", joined.describe())

@@ -1,4 +1,4 @@
-"""Turns chunks into the arrays that a model takes: cropped, masked and encoded."""
+"""Turns chunks into the arrays that an arm's view asks for: cropped, masked and encoded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,10 +11,18 @@ from numpy.lib.stride_tricks import sliding_window_view
 from lamprey.common.arrays import Array
 from lamprey.common.tables import read_table
 from lamprey.corpus.chunks import Chunks
-from lamprey.corpus.store import describe_unmapped
-from lamprey.errors import LampreyError
-from lamprey.settings.chunks import CHANNELS, CONTEXT, KMER_FLANK, UNKNOWN_BASE, ChunkSpec
-from lamprey.settings.view import InputKind, Template, View
+from lamprey.corpus.store import TensorCorpus, choose_encoding, describe_unmapped
+from lamprey.errors import LampreyError, errors_at
+from lamprey.settings.chunks import (
+    BASE_CHANNELS,
+    CHANNELS,
+    CONTEXT,
+    KMER_FLANK,
+    REFINED,
+    UNKNOWN_BASE,
+    ChunkSpec,
+)
+from lamprey.settings.view import Encoding, InputKind, Template, View, ViewSettings
 
 # How far a level may depend on other bases where the table is unknown: a 9-mer at any centre.
 WIDEST_TABLE_REACH = 8
@@ -217,3 +225,60 @@ def _kmer_at_each_sample(segments: Segmentation, width: int) -> Array:
     kmers[:, 1:-1][segments.hidden] = UNKNOWN_BASE
     dwells = np.diff(segments.bounds, axis=1, prepend=0, append=width)
     return np.repeat(kmers.reshape(-1, KMER), dwells.ravel(), axis=0).reshape(count, width, KMER)
+
+
+def resolve_view(settings: ViewSettings, inputs: Sequence[InputKind], corpus: TensorCorpus) -> View:
+    """Returns what an arm sees of a corpus. `inputs` are those that its model takes."""
+    spec = corpus.spec
+    encoding = _encoding(settings, corpus) if "sequence" in inputs else None
+    with errors_at(corpus):
+        settings.require_held_by(spec, spec.channels)
+    hides_residual = settings.mask != "none" and spec.signal_residual and "signal" in inputs
+    if hides_residual and corpus.mapped_count < len(corpus):
+        raise LampreyError(f"{corpus}: masking the signal's residual needs maps; prepare with them")
+    feature_bases, table = settings.crop_bases or spec.feature_bases, settings.dwell_templates
+    return View(
+        inputs=tuple(kind for kind in inputs if kind != "sequence" or encoding),
+        window=settings.crop or spec.window,
+        feature_bases=feature_bases,
+        channels=_channels(settings, corpus),
+        templates=read_templates(table, feature_bases) if table else (),
+        seq_encoding=encoding,
+        mask=settings.mask,
+    )
+
+
+def _encoding(settings: ViewSettings, corpus: TensorCorpus) -> Encoding | None:
+    asked, fallback = settings.seq_encoding, settings.encoding_fallback
+    if asked == "none":
+        return None
+    return choose_encoding(corpus.mapped_count, len(corpus), asked, fallback, corpus)
+
+
+def _channels(settings: ViewSettings, corpus: TensorCorpus) -> tuple[str, ...]:
+    stored = corpus.spec.channels
+    wanted = set(settings.use_channels or stored) - _hidden_channels(settings)
+    # Whoever leaves out a measure means it under both maps, unless they name the other.
+    twins = {REFINED + name for name in settings.drop_channels} - set(settings.use_channels)
+    if settings.seq_encoding == "none" and not settings.use_channels:
+        wanted -= set(BASE_CHANNELS)
+    wanted -= {*settings.drop_channels, *twins}
+    if not wanted:
+        raise LampreyError("use_channels and drop_channels leave no feature channel; keep one")
+    return tuple(name for name in stored if name in wanted)
+
+
+def _hidden_channels(settings: ViewSettings) -> set[str]:
+    """Returns the channels that the mask hides whole.
+
+    Refinement places every bound by the expected levels of the bases on both sides of it, so each
+    refined channel says something of the masked ones.
+    """
+    if settings.mask == "none":
+        return set()
+    refined = {name for name, channel in CHANNELS.items() if channel.is_refined}
+    if named := sorted(refined.intersection(settings.use_channels)):
+        raise LampreyError(
+            f"{named[0]} depends on the bases that mask hides; leave it out of use_channels"
+        )
+    return refined

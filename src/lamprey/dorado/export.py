@@ -9,10 +9,15 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
-from lamprey.arms.trained import WEIGHTS_FILE, ArmConfig, Calibration, SelectedArms, TrainedArm
+from lamprey.arms.trained import (
+    WEIGHTS_FILE,
+    ArmConfig,
+    Calibration,
+    SelectedArms,
+    TrainedArm,
+    load_arrays,
+)
 from lamprey.common.arrays import Array
 from lamprey.common.messages import log, warn
 from lamprey.common.outputs import whole_folder
@@ -119,7 +124,7 @@ class DoradoFolder:
         refuse_listed_sites(config.listed_sites)
         classes = list(config.classes)
         order = output_order(classes, mod_codes, site_base(config.motifs))
-        trained, rows = _weights(arm), [classes.index(name) for name in order]
+        trained, rows = load_arrays(arm.folder / WEIGHTS_FILE), list(map(classes.index, order))
         scale = weight / calibration.temperature
         tensors = _convolutions(trained) | _lstms(trained)
         tensors["fc.weight"] = (scale * trained["output.weight"])[rows]
@@ -157,13 +162,6 @@ def _sole_arm(chosen: SelectedArms) -> tuple[TrainedArm, float]:
             "Dorado would cut other chunks than this arm trained on; prepare with --like-dorado"
         )
     return chosen.members[0]
-
-
-def _weights(arm: TrainedArm) -> Tensors:
-    try:
-        return load_file(arm.folder / WEIGHTS_FILE)
-    except SafetensorError as error:
-        raise LampreyError(f"{arm.folder / WEIGHTS_FILE}: damaged ({error}); train again") from None
 
 
 def _convolutions(trained: Tensors) -> Tensors:

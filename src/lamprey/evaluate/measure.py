@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lamprey.common.arrays import Array, blocks
+from lamprey.common.arrays import Array, ArrayRows, blocks
 from lamprey.common.columns import coded_text, numbers
 from lamprey.common.messages import progress
 from lamprey.corpus.baseline import ModelChunks
@@ -37,7 +37,7 @@ IMPORTANCE_ROWS = 600
 
 
 @dataclass(frozen=True, eq=False)
-class Predictions:
+class Predictions(ArrayRows):
     rows: Array
     targets: Array
     probabilities: Array

@@ -11,8 +11,7 @@ from dataclasses import replace
 import numpy as np
 from pydantic import Field
 
-from lamprey.common.arrays import Array, softmax, thin_classes
-from lamprey.corpus.baseline import unpacked
+from lamprey.common.arrays import Array, softmax, thin_classes, unpacked
 from lamprey.settings.base import Settings, added
 from lamprey.stats.scoring import LabelGroups
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from lamprey.errors import LampreyError
-from lamprey.pipeline.config import ArmEntry, Config, Training, errors_at
+from lamprey.errors import LampreyError, errors_at
+from lamprey.pipeline.config import ArmEntry, Config, Training
 from lamprey.samples.names import require_distinct
 from lamprey.settings.base import Settings, explain, nearest
 from lamprey.settings.flags import nest

@@ -1,7 +1,5 @@
 """The config file's keys. Most sections are the settings of the command that they are for."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -15,7 +13,6 @@ from pydantic import (
     model_validator,
 )
 
-from lamprey.errors import LampreyError
 from lamprey.samples.contrasts import Contrasts
 from lamprey.settings.base import Seed, Settings, Several, UserPath, added
 from lamprey.settings.calls import (
@@ -234,12 +231,3 @@ class Config(Settings):
     @property
     def family_table(self) -> Path | None:
         return self.families if isinstance(self.families, Path) else None
-
-
-@contextmanager
-def errors_at(place: str) -> Iterator[None]:
-    """Puts a place in the config before the message of any error in the block."""
-    try:
-        yield
-    except LampreyError as error:
-        raise LampreyError(f"{place}: {error}") from None

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from lamprey.common.messages import listing, warn
 from lamprey.dorado.requirements import output_order, refuse_listed_sites, refuse_mask, site_base
-from lamprey.errors import LampreyError
-from lamprey.pipeline.config import Config, errors_at
+from lamprey.errors import LampreyError, errors_at
+from lamprey.pipeline.config import Config
 from lamprey.pipeline.layout import Layout
 from lamprey.pipeline.plan import Plan
 from lamprey.pipeline.resources import gpu_count
@@ -27,7 +27,6 @@ from lamprey.samples.sheet import Sample, in_sheet_order
 from lamprey.settings.base import nearest
 from lamprey.settings.calls import refuse_misplaced, site_bases
 from lamprey.settings.reads import OVERLAP_BASES, Sites
-from lamprey.settings.view import MASK_WITH_REFINE, ViewSettings
 
 # Demux writes a file for each: `MAX_BARCODES` in rust/core/src/bam/demux.rs.
 MAX_BARCODES = 800
@@ -51,12 +50,13 @@ def check_training(plan: Plan, source: str) -> None:
     _check_pins(plan, source)
     _check_labels(plan)
     _check_sites(plan, source)
+    chunks = plan.config.chunks
     with errors_at(f"{source}: chunks"):
-        plan.config.chunks.check_inputs(plan.has_levels)
+        chunks.check_inputs(plan.has_levels)
     _check_split(plan, source)
     for name, arm in plan.arms.items():
         with errors_at(f"{source}: arm {name}"):
-            _check_view(arm.view, plan)
+            arm.view.require_held_by(chunks, chunks.resolved_channels(plan.has_levels))
     _check_confound(plan, source)
     _check_class_names(plan, source)
     _check_training_jobs(plan, source)
@@ -129,25 +129,6 @@ def _check_split(plan: Plan, source: str) -> None:
             f"{source}: split.test_runs: no labelled sample is of the run {unknown[0]}; "
             + nearest(unknown[0], sorted(runs))
         )
-
-
-def _check_view(view: ViewSettings, plan: Plan) -> None:
-    """Refuses an arm that asks for what the chunks will not hold."""
-    chunks = plan.config.chunks
-    if chunks.refine and view.mask != "none":
-        raise LampreyError(MASK_WITH_REFINE)
-    for key, stored in (("crop", "window"), ("crop_bases", "feature_bases")):
-        asked, limit = getattr(view, key), getattr(chunks, stored)
-        if asked and (asked[0] > limit[0] or asked[1] > limit[1]):
-            raise LampreyError(
-                f"{key} {list(asked)} reaches beyond chunks.{stored} {list(limit)}; "
-                "narrow the one or widen the other"
-            )
-    wanted = {*view.use_channels, *(["dwell"] if view.dwell_templates else [])}
-    if absent := wanted.difference(chunks.channels or chunks.usual_channels(plan.has_levels)):
-        raise LampreyError(f"it needs {min(absent)}; add that to chunks.channels")
-    if view.crop and chunks.window_bases:
-        raise LampreyError("crop cannot cut chunks.window_bases; leave one out")
 
 
 def _check_confound(plan: Plan, source: str) -> None:
@@ -314,7 +295,7 @@ def check_origins(plan: Plan) -> None:
         by_label.setdefault(sample.label, []).append(sample)
     # A sample with read_labels may hold any class, so only merge can tell.
     is_known = not any(sample.read_labels for sample in plan.samples)
-    with errors_at(str(plan.config.samples)):
+    with errors_at(plan.config.samples):
         for classes in (plan.comparisons | plan.scans).values() if is_known else ():
             members = {c: [s for it in its for s in by_label[it]] for c, its in classes.items()}
             require_shared(_traits(members, basecallers), "basecaller", remedy)

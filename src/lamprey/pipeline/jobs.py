@@ -13,7 +13,7 @@ from lamprey.samples.names import folder_name
 from lamprey.samples.sheet import Sample
 from lamprey.settings.base import Settings
 from lamprey.settings.calls import Calling, SiteChoice, misplaced, site_bases
-from lamprey.settings.chunks import BASE_CHANNELS, USUAL_REFINED, Anchoring, ChunkSettings
+from lamprey.settings.chunks import Anchoring, ChunkSettings
 from lamprey.settings.classes import Classes, resolve_nestings
 from lamprey.settings.flags import flag_words, to_flags
 from lamprey.settings.reads import Accounting, Filter, ReadFiles, SiteMotifs, Sites
@@ -431,18 +431,11 @@ class JobFlags:
     def _shard_bam(self, sample: str, shard: str) -> str:
         return self._out.shard_bam.format(sample=sample, shard=shard)
 
-    def _chunks(self) -> ChunkSettings:
-        """Unless the config names channels, adds the bases and the refined map to the standard."""
-        chunks, has_levels = part(self._config.chunks, ChunkSettings), self.plan.has_levels
-        refined = USUAL_REFINED if has_levels and not chunks.refine else ()
-        usual = (*chunks.standard_channels(has_levels), *BASE_CHANNELS, *refined)
-        return chunks.model_copy(update={"channels": chunks.channels or usual})
-
     def _prepare(self, job: Wildcards, sites: Sites, reads: dict[str, object]) -> Arguments:
         config, sample = self._config, self.samples[job.sample]
         return Arguments(
             sites,
-            self._chunks(),
+            part(config.chunks, ChunkSettings),
             self._filter,
             part(config.reading, Accounting),
             *([] if config.chunks.maps else ["--no-maps"]),

@@ -24,7 +24,7 @@ from lamprey.pipeline.layout import Layout
 from lamprey.pipeline.plan import Plan
 from lamprey.pipeline.planning import make_plan
 from lamprey.pipeline.project import PLAN_VARIABLE, config_files
-from lamprey.pipeline.provenance import (
+from lamprey.pipeline.record import (
     earlier_run,
     kept_results_notice,
     record_run,

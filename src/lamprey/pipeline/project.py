@@ -17,7 +17,7 @@ from lamprey.errors import LampreyError
 from lamprey.pipeline import bundle
 from lamprey.pipeline.bundle import PRESETS
 from lamprey.pipeline.load import read_yaml
-from lamprey.pipeline.provenance import working_directory_of
+from lamprey.pipeline.record import working_directory_of
 from lamprey.settings.base import UserPath, Written, usual_threads
 from lamprey.settings.flags import POSITIONAL, REMAINDER, Command
 

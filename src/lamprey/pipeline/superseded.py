@@ -13,7 +13,7 @@ from lamprey.errors import LampreyError
 from lamprey.pipeline.inventory import INDEXES, Inventory
 from lamprey.pipeline.layout import Layout, fixed_part
 from lamprey.pipeline.plan import Plan
-from lamprey.pipeline.provenance import earlier_run
+from lamprey.pipeline.record import earlier_run
 from lamprey.pipeline.rules import Job
 from lamprey.pipeline.sources import comparison_files, input_files, simulated_files
 from lamprey.samples.names import folder_name

@@ -337,8 +337,9 @@ def with_statuses(sample: SampleCalls) -> SampleCalls:
             f"{sample.folders[0]}: calls from lamprey 0.2 or older hold neither the whole verdict "
             f"of the model {card.name} nor its training reads; run predict again to check both"
         )
-    changes = {"models": tuple(cards), "warnings": (*first.warnings, *warn("older_calls", *doubts))}
-    return replace(sample, manifests=(first.model_copy(update=changes), *sample.manifests[1:]))
+    warn("older_calls", *doubts)
+    judged = first.model_copy(update={"models": tuple(cards)})
+    return replace(sample, manifests=(judged, *sample.manifests[1:]))
 
 
 def _run_models(calls: Path) -> dict[str, ModelMetadata]:

@@ -11,7 +11,7 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from lamprey.common.external_sort import few_runs, merged_blocks
-from lamprey.common.messages import collected_warnings, log, progress
+from lamprey.common.messages import log, progress, warnings_so_far
 from lamprey.common.outputs import (
     INDEX,
     discard,
@@ -84,7 +84,6 @@ class OutputWriter(ExitStack):
         bams: Alignments,
     ) -> None:
         """Writes all outputs. `bams` hold the sample's records, which only some outputs need."""
-        said = self.enter_context(collected_warnings())
         out, models, threads = self._partial, sample.first.models, self._threads
         source = (bams.bam or sample.first.bams)[0]
         for path, model in zip(out.out_read_fates, models, strict=False):
@@ -106,8 +105,9 @@ class OutputWriter(ExitStack):
             bam.finish(sample.records, final.name)
             self._index(bam, final)
         if out.out_warnings:
-            earlier = dict.fromkeys(text for shard in sample.manifests for text in shard.warnings)
-            lines = (" ".join(text.splitlines()) + "\n" for text in (*earlier, *said.texts))
+            earlier = (text for shard in sample.manifests for text in shard.warnings)
+            texts = dict.fromkeys([*earlier, *warnings_so_far()])
+            lines = (" ".join(text.splitlines()) + "\n" for text in texts)
             out.out_warnings.write_text("".join(lines), encoding="utf-8")
 
     def _index(self, bam: TaggedBam, out: Path) -> None:
@@ -190,7 +190,8 @@ class SecondPass:
 
 
 class PredictCommand(Command):
-    """lamprey predict --model model.onnx --pod5 run/ --bam aligned.bam \\
+    """
+    lamprey predict --model model.onnx --pod5 run/ --bam aligned.bam \\
         --out-bam calls.bam --out-table calls.tsv.gz --out-summary summary.tsv
     """
 
@@ -237,7 +238,8 @@ def predict(scoring: Scoring, calling: Calling, outputs: Outputs, threads: int) 
 
 
 class GatherCommand(Command):
-    """lamprey gather calls/0 calls/1 --bam aligned.bam \\
+    """
+    lamprey gather calls/0 calls/1 --bam aligned.bam \\
         --out-bam calls.bam --out-table calls.tsv.gz --out-summary summary.tsv
     """
 

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from lamprey.common.arrays import Array
 from lamprey.common.external_sort import RunWriter
-from lamprey.common.messages import collected_warnings, log, warn
+from lamprey.common.messages import log, warn, warnings_so_far
 from lamprey.corpus.chunks import Chunks
 from lamprey.corpus.manifest import FateCounts
 from lamprey.corpus.model_inputs import model_inputs
@@ -104,14 +104,12 @@ class SiteScorer:
                 replace(recipe, fate_listing=read_fates_file(folder, number))
                 for number, recipe in enumerate(recipes)
             ]
-        read_ids = list(read_labels(scoring.read_labels)) if scoring.read_labels else None
-        scope = ReadSelection(scoring.filter, scoring.reference, read_ids)
+        scope = ReadSelection(scoring.filter, scoring.reference, read_labels(scoring.read_labels))
         bed = folder / "junctions.bed"
         recipes = [at_junctions(recipe, reads, scoring.reference, bed) for recipe in recipes]
         extraction = Extraction(Request(reads, recipes, scope))
         bed.unlink(missing_ok=True)
-        with collected_warnings() as said:
-            self._warn_of_models(extraction, cards)
+        self._warn_of_models(extraction, cards)
         self._score(extraction, folder, threads)
         log.info("%s", extraction.traffic())
         manifest = CallsManifest(
@@ -123,7 +121,7 @@ class SiteScorer:
             selection=scoring.selection(),
             max_failure_fraction=scoring.max_failure_fraction,
             references=tuple(extraction.references),
-            warnings=(*said.texts, *extraction.warnings),
+            warnings=warnings_so_far(),
         )
         manifest.save(folder / CALLS_FILE)
         return SampleCalls((folder,), (manifest,))

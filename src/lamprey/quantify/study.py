@@ -54,7 +54,8 @@ SUFFIXES = (".tsv", ".txt", ".parquet")
 
 
 class QuantifyCommand(Command):
-    """lamprey quantify results/predictions/* --samples samples.tsv --model model.onnx \\
+    """
+    lamprey quantify results/predictions/* --samples samples.tsv --model model.onnx \\
         --out-fractions fractions.tsv --out-differences differences.tsv
     """
 

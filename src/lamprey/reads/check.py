@@ -115,12 +115,11 @@ def check_sample(command: CheckCommand, scratch: Path) -> Check:
 
     Without sites, every read that can be cut at all counts toward the yield.
     """
-    options, labels, codes = command.cutting, command.read_labels, command.mod_codes
+    options, codes = command.cutting, command.mod_codes
     reads, recipe = options.open(scratch)
     recipe = replace(recipe, sites=None) if options.sites.is_empty else recipe
     bam, table, reference = reads.files.bam[0], recipe.spec.levels, options.reference
-    read_ids = list(read_labels(labels)) if labels else None
-    scope = ReadSelection(options.filter, reference, read_ids, RECORDS)
+    scope = ReadSelection(options.filter, reference, read_labels(command.read_labels), RECORDS)
     extraction = Extraction(Request(reads, [recipe], scope))
     profiles = Profiles.of(extraction.excerpts())
     if reference and reference.stat().st_size < QUICK_FASTA_BYTES:

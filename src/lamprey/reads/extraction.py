@@ -36,10 +36,9 @@ class Extraction:
     def __init__(self, request: Request) -> None:
         """Waits until every record is planned."""
         self.reads, self.recipes, self.scope = request.reads, request.recipes, request.scope
-        self.warnings = list(self.reads.warnings)
         self._native = request.extractor
         self.references = self._native.references()
-        self.warnings += warn("selection", *self.status()["warnings"])
+        warn("selection", *self.status()["warnings"])
         self._chunks = [0] * len(self.recipes)
         self._plan()
 
@@ -65,7 +64,7 @@ class Extraction:
     def warn_of_faults(self) -> None:
         """Warns of the basecaller's known faults by which reads have failed so far."""
         failures = {name for fates in self.fates() for name in fates.failures}
-        self.warnings += warn("dorado_fault", *known_faults(self.reads.header, failures))
+        warn("dorado_fault", *known_faults(self.reads.header, failures))
 
     def excerpts(self) -> list[ReadExcerpt]:
         """Returns the first recipe's first reads, and cuts no more than the scope asks for."""
@@ -124,7 +123,7 @@ class Extraction:
     def _judge_pairing(self, excerpts: Sequence[list[ReadExcerpt]]) -> None:
         for recipe, reads in zip(self.recipes, excerpts, strict=False):
             table, bam = recipe.spec.levels, self.reads.files.bam[0]
-            self.warnings += Profiles.of(reads).judge(table, bam, recipe.has_untried_table)
+            Profiles.of(reads).judge(table, bam, recipe.has_untried_table)
 
 
 def _excerpts(arrays: dict[str, Any]) -> list[ReadExcerpt]:

@@ -3,7 +3,7 @@
 import json
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -77,8 +77,8 @@ class Alignments:
     def of(cls, files: ReadFiles, reference: Path | None) -> Self:
         return cls(files.bam, files.moves_bam, reference, files.barcode, files.barcode_table)
 
-    def opened(self, scratch: Path, skips_bad: bool) -> tuple[Self, list[Peek], tuple[str, ...]]:
-        """Returns a copy that names each file, their headers, and the warnings of skipped files."""
+    def opened(self, scratch: Path, skips_bad: bool) -> tuple[Self, list[Peek]]:
+        """Returns a copy that names each file, and those files' headers."""
         files, wanted = self._files_and_barcodes(scratch)
         found = {"bam": find_bams(files), "moves_bam": find_bams(self.moves_bam)}
         peeks, problems = {}, []
@@ -90,17 +90,17 @@ class Alignments:
         bam, moves_bam = (tuple(p for p in paths if p in peeks) for paths in found.values())
         if problems and not (skips_bad and bam):
             raise LampreyError("\n".join(problems))
+        warn("skipped_file", *(f"skipped {problem}" for problem in problems))
         # Shards that were made with these barcodes hold no others.
         made_with = f"@CO\tlamprey barcodes {' '.join(self.barcode)}"
         names: tuple[tuple[str, ...], ...] = ()
         if self.barcode and not all(made_with in peeks[path][0].split("\n") for path in bam):
             self._require_paired()
             names = tuple(wanted.get(path.resolve(), ()) for path in bam)
-        opened = replace(self, bam=bam, moves_bam=moves_bam, wanted=names)
-        return opened, list(peeks.values()), _warn_of_skipped(problems)
+        return replace(self, bam=bam, moves_bam=moves_bam, wanted=names), list(peeks.values())
 
     def records(
-        self, scratch: Path, threads: int, keep: Filter, read_ids: Sequence[str] | None = None
+        self, scratch: Path, threads: int, keep: Filter, read_ids: Collection[str] = ()
     ) -> dict[str, Any]:
         """Returns the extension's description of the records to use."""
         return {
@@ -111,7 +111,7 @@ class Alignments:
             "wanted": self.wanted,
             "barcode_table": self.barcode_table and read_barcodes(self.barcode_table),
             "filter": keep.model_dump(mode="json", include=set(Filter.model_fields))
-            | {"read_ids": read_ids},
+            | {"read_ids": list(read_ids) or None},
             "scratch": str(scratch),
             "threads": threads,
         }
@@ -148,10 +148,6 @@ class Alignments:
                 raise LampreyError(f"{path}: no barcode holds for it; add --barcode {path}=NAME")
 
 
-def _warn_of_skipped(problems: Sequence[str]) -> tuple[str, ...]:
-    return warn("skipped_file", *(f"skipped {problem}" for problem in problems))
-
-
 def _name_for(path: Path, text: str) -> str:
     """Returns the barcode of `NAME`, or of `BAM=NAME` if the path ends in BAM, and else nothing."""
     bam, _, name = text.rpartition("=")
@@ -179,15 +175,16 @@ class OpenReads:
         try:
             current = [self._in_current_schema(path) for path in self.pod5]
             self.index = native.Pod5Index(current, files.skip_bad_files)
+            warn("skipped_file", *(f"skipped {problem}" for problem in self.index.skipped()))
         except LampreyError as error:
             problems.append(str(error))
         try:
-            opened = Alignments.of(files, reference).opened(scratch, files.skip_bad_files)
+            named = Alignments.of(files, reference)
+            self.alignments, peeks = named.opened(scratch, files.skip_bad_files)
         except LampreyError as error:
             problems.append(str(error))
         if problems:
             raise LampreyError("\n".join(problems))
-        self.alignments, peeks, bad_bams = opened
         self.files = files.model_copy(
             update={"bam": self.alignments.bam, "moves_bam": self.alignments.moves_bam}
         )
@@ -195,10 +192,9 @@ class OpenReads:
         self.read_groups = [group for _, group in peeks]
         self.basecall_models = models_in(self.header, self.read_groups)
         self.runs: list[RunInfo] = json.loads(self.index.runs())
-        self.warnings = _warn_of_skipped(self.index.skipped()) + bad_bams
         if repeated := self.index.repeated_ids():
             text = f"{repeated:,} read ids recur in the POD5s; the first of each is used"
-            self.warnings += warn("repeated_ids", text)
+            warn("repeated_ids", text)
 
     def chemistry(self, stated: Molecule | None = None) -> Chemistry:
         """Returns what the files state. `chemistry_of` also asks the reads."""
@@ -216,7 +212,7 @@ class OpenReads:
         """Returns each run's flow cell, or the run's own id where that is not recorded."""
         return {r["acquisition_id"]: r["flow_cell_id"] or r["acquisition_id"] for r in self.runs}
 
-    def records(self, keep: Filter, read_ids: Sequence[str] | None = None) -> dict[str, Any]:
+    def records(self, keep: Filter, read_ids: Collection[str] = ()) -> dict[str, Any]:
         """Returns the extension's description of the records to use."""
         return self.alignments.records(self.scratch, self.threads, keep, read_ids)
 

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from lamprey.common.arrays import Array, offsets_of
+from lamprey.common.arrays import Array, offsets_of, packed
 from lamprey.common.extension import native
-from lamprey.reads.level_tables import distinct_kmers, encode_levels, kmer_numbers, level_values
+from lamprey.reads.level_tables import distinct_kmers, kmer_numbers, level_values
 from lamprey.reads.pairing import ReadExcerpt
 from lamprey.settings.chunks import UNKNOWN_BASE, ChunkSettings, LevelTable, LevelTerm
 
@@ -114,8 +114,7 @@ class KmerRegression:
 
 def _as_table(terms: list[tuple[Word, Array]], centre: int) -> LevelTable:
     encoded = [
-        LevelTerm(start=word.start, gap=word.gap, values=encode_levels(part))
-        for word, part in terms
+        LevelTerm(start=word.start, gap=word.gap, values=packed(part)) for word, part in terms
     ]
     return LevelTable(k=K, centre=centre, terms=tuple(encoded))
 

@@ -1,12 +1,11 @@
 """Level tables: reading published ones, and looking levels up."""
 
-import base64
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
-from lamprey.common.arrays import Array
+from lamprey.common.arrays import Array, packed
 from lamprey.common.extension import native
 from lamprey.common.tables import read_text
 from lamprey.settings.base import added
@@ -36,12 +35,8 @@ def level_values(table: LevelTable) -> Array:
     return np.frombuffer(table.decode_values(), "<f4")
 
 
-def encode_levels(values: Array) -> str:
-    return base64.b64encode(values.astype("<f4").tobytes()).decode()
-
-
 def make_table(values: Array, centre: int) -> LevelTable:
-    encoded = encode_levels((values - values.mean()) / values.std())
+    encoded = packed((values - values.mean()) / values.std())
     return LevelTable(k=len(values).bit_length() // 2, centre=centre, values=encoded)
 
 

@@ -125,7 +125,7 @@ def _draw_reads(
         scope = ReadSelection(
             options.filter,
             reference,
-            read_ids=list(read_labels(sample.read_labels)) if sample.read_labels else None,
+            read_ids=read_labels(sample.read_labels),
             max_reads=share // SHORT_READ,
             profile_bases=share,
             spared=spared,

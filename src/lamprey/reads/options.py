@@ -114,8 +114,8 @@ def start_sample(options: PrepareOptions, labelling: Labelling, folder: Path) ->
     reads, recipe = options.open(folder, listing)
     sites, adapters = with_adapter(options.sites, recipe.spec, reads, options.reference)
     options, recipe = options.model_copy(update={"sites": sites}), replace(recipe, sites=sites)
-    labels = read_labels(labelling.read_labels) if labelling.read_labels else {}
-    scope = ReadSelection(options.filter, options.reference, list(labels) or None)
+    labels = read_labels(labelling.read_labels)
+    scope = ReadSelection(options.filter, options.reference, labels)
     return StartedSample(options, labelling, labels, Request(reads, [recipe], scope), adapters)
 
 

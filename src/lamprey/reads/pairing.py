@@ -86,13 +86,13 @@ class Profiles:
             fits.append(_correlation(means[shifted[unseen]], self.levels[unseen]))
         return max(fits)
 
-    def judge(self, table: LevelTable | None, source: object, is_published: bool) -> Sequence[str]:
+    def judge(self, table: LevelTable | None, source: object, is_published: bool) -> None:
         """Stops on a clear mismatch, and warns of a doubtful one.
 
         A learned table may know few k-mers, so a poor fit says less about it.
         """
         if len(self) < FEWEST_BASES:
-            return []
+            return
         sequence_fit = self.sequence_fit()
         fit = self.table_fit(table)[1] if table else 0.0
         beyond_chance = WEAK_FIT - CHANCE / len(self) ** 0.5
@@ -123,10 +123,10 @@ class Profiles:
                 "auto, and to predict, a model of their chemistry"
             )
         else:
-            return []
+            return
         if is_clear:
             raise LampreyError(f"{source}: {problem}")
-        return warn("poor_fit", f"{source}: {problem}")
+        warn("poor_fit", f"{source}: {problem}")
 
     def _fit_reversed(self, table: LevelTable) -> float:
         """Returns the table's fit with each k-mer reversed."""

@@ -1,15 +1,15 @@
 """Cuts one sample's chunks, with the table that describes them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from lamprey.common.arrays import find
-from lamprey.common.columns import coded_text, numbers, packed_text, texts
+from lamprey.common.arrays import Array, find
+from lamprey.common.columns import coded_text, numbers, packed_text, repeated_text, texts
 from lamprey.common.extension import native
-from lamprey.common.messages import log
+from lamprey.common.messages import log, warnings_so_far
 from lamprey.corpus.chunks import Chunks
 from lamprey.corpus.fates import FATES_FILE, Fates
 from lamprey.corpus.manifest import MANIFEST_FILE, Manifest, PreparedSample
@@ -20,16 +20,31 @@ from lamprey.reads.options import StartedSample
 from lamprey.reads.sparing import used_by_scan
 
 
+class ReadLabels:
+    """One label for a whole sample, or one for each of the reads that a table lists."""
+
+    def __init__(self, label: str, by_read: Mapping[str, str]) -> None:
+        self.names, self.is_by_read = sorted(set(by_read.values())) or [label], bool(by_read)
+        places, keys = {n: at for at, n in enumerate(self.names)}, native.read_keys(list(by_read))
+        codes, order = np.array([places[name] for name in by_read.values()]), np.argsort(keys)
+        self._keys, self._codes = keys[order], codes[order]
+
+    def codes(self, read_keys: Array, parent_keys: Array) -> Array:
+        """Returns places among the names, or -1. A piece of a split read may take its parent's."""
+        if not self.is_by_read:
+            return np.zeros(len(read_keys), np.int32)
+        (own, is_listed), (parent, has_parent) = (
+            find(self._keys, k) for k in (read_keys, parent_keys)
+        )
+        return np.where(is_listed | has_parent, self._codes[np.where(is_listed, own, parent)], -1)
+
+
 class Preparation:
     def __init__(self, sample: StartedSample) -> None:
         labelling, labels, request = sample.labelling, sample.labels, sample.request
         self._options, self._labelling = sample.options, labelling
         self._spec, self._adapters = request.recipes[0].spec, sample.adapters
-        self._labels = sorted(set(labels.values())) or [labelling.label]
-        keys = native.read_keys(list(labels))
-        self._label_keys = np.sort(keys)
-        codes = {label: code for code, label in enumerate(self._labels)}
-        self._label_codes = np.array([codes[label] for label in labels.values()])[np.argsort(keys)]
+        self._labels = ReadLabels(labelling.label, labels)
         self._runs = [labelling.run or run["acquisition_id"] for run in request.reads.runs]
         self._extraction = Extraction(request)
 
@@ -73,22 +88,17 @@ class Preparation:
             sources=(source,),
             used_reads=(*used_by_table(options.levels), *used_by_scan(options.sites.bed)),
             flow_cells={} if self._labelling.run else self._extraction.reads.flow_cells,
-            warnings=tuple(self._extraction.warnings),
+            warnings=warnings_so_far(),
         )
         return manifest, fates
 
     def _table(self, batch: Batch, references: pa.Array) -> pa.Table:
         columns = batch.columns
-        same = np.zeros(len(batch.chunks), np.int32)
-        labels = same
-        if len(self._label_keys):
-            by_read, has_label = find(self._label_keys, columns["read_key"])
-            parent, _ = find(self._label_keys, columns["parent_key"])
-            labels = self._label_codes[np.where(has_label, by_read, parent)]
+        labels = self._labels.codes(columns["read_key"], columns["parent_key"])
         return pa.table(
             {
-                "sample": coded_text(same, [self._labelling.sample]),
-                "label": coded_text(labels, self._labels),
+                "sample": repeated_text(self._labelling.sample, len(labels)),
+                "label": coded_text(labels, self._labels.names),
                 "run": coded_text(columns["run"], self._runs),
                 "read_id": packed_text(columns["names"], columns["name_lengths"]),
                 "read_key": numbers(columns["read_key"]),

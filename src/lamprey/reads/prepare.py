@@ -12,7 +12,8 @@ from lamprey.settings.flags import Command
 
 
 class PrepareCommand(Command):
-    """lamprey prepare --pod5 wt.pod5 --bam wt.bam --motif GTTCGA --offset 2 \\
+    """
+    lamprey prepare --pod5 wt.pod5 --bam wt.bam --motif GTTCGA --offset 2 \\
         --label wt --reference ref.fa --out prepared/wt
     """
 

@@ -1,7 +1,7 @@
 """Tells the Rust extractor what to cut. It needs no numpy, so work can start before that loads."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,7 +43,8 @@ class ReadSelection:
 
     filter: Filter
     reference: Path | None
-    read_ids: Sequence[str] | None = None
+    # Empty for all reads.
+    read_ids: Collection[str] = ()
     max_records: int | None = None
     max_reads: int | None = None
     profile_bases: int = PROFILE_BASES

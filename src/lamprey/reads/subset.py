@@ -99,7 +99,7 @@ class DemuxCommand(Command):
 
 def write_barcodes(run: Alignments, out: Path, skips_bad: bool, threads: int) -> None:
     with whole_folder(out, BARCODES_FILE) as folder:
-        opened, _, _ = run.opened(folder, skips_bad)
+        opened, _ = run.opened(folder, skips_bad)
         parts = json.loads(native.demux_bam(opened.all_records(folder, threads), folder))
         index = BarcodeIndex(source=run.bam[0], barcodes=parts)
         index.save(folder / BARCODES_FILE)

@@ -10,19 +10,10 @@ from lamprey.model.metadata import ModelMetadata
 from lamprey.report import facts
 from lamprey.report.results import Comparison, Results, Section
 from lamprey.settings.chunks import ChunkSpec
+from lamprey.settings.training import MODELS
 
 # Beyond so many models, the paragraph gives their range.
 MOST_DESCRIBED = 3
-
-MODEL_NAMES = {
-    "linear": "a linear discriminant",
-    "trees": "gradient-boosted trees",
-    "kernel": "kernel ridge regression",
-    "feature_net": "a neural network on per-base features",
-    "cnn": "a convolutional network",
-    "conv_lstm": "a convolutional LSTM",
-    "tcn": "a temporal convolutional network",
-}
 
 
 def paragraph(results: Results, sections: Sequence[Section]) -> str:
@@ -111,7 +102,7 @@ def _training(results: Results, manifest: Manifest) -> Iterator[str]:
 
 
 def _name(model: str) -> str:
-    return MODEL_NAMES.get(model, model)
+    return MODELS[model].meaning if model in MODELS else model
 
 
 def _split(manifest: Manifest) -> str:

@@ -13,8 +13,10 @@ BARCODE_COLUMNS = ("barcode", "predicted_barcode", "barcode_arrangement")
 NO_BARCODE = ("unclassified", "-")
 
 
-def read_labels(path: Path) -> dict[str, str]:
+def read_labels(path: Path | None) -> dict[str, str]:
     """Returns each read's label by its id. Reads with an empty label are left out."""
+    if path is None:
+        return {}
     labels: dict[str, str] = {}
     for row in read_table(path, "read_id", "label"):
         # Millions of reads have a few labels, so each label is stored once.

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from lamprey.common.arrays import Array
 from lamprey.common.columns import coded_text, place_columns, position_keys
-from lamprey.common.messages import collected_warnings, counted, log, progress, warn
+from lamprey.common.messages import counted, log, progress, warn, warnings_so_far
 from lamprey.common.outputs import discard, refuse_overwrite, scratch_folder, whole_file
 from lamprey.common.table_files import table_file
 from lamprey.corpus.fates import READ_FATES_FILE, Fates
@@ -163,9 +163,8 @@ def _compare(
         _join_read_fates(comparison, out / READ_FATES_FILE)
         top_peaks = [_peak(row, classes) for row in peaks.slice(0, TOP_PEAKS).to_pylist()]
         earlier = [text for sums in comparison.parts.values() for text in sums.warnings]
-        with collected_warnings() as said:
-            comparison.warn()
-            _warn_of_null(null, positions)
+        comparison.warn()
+        _warn_of_null(null, positions)
         record = ScanRecord(
             classes=comparison.classes,
             replicates=_samples_by_class(comparison),
@@ -181,7 +180,7 @@ def _compare(
             top_references=_top_references((p.reference for p in top_peaks), comparison, tested),
             batches={column.sample: batch for column, batch in batches if batch},
             used_reads=comparison.used_reads(),
-            warnings=(*dict.fromkeys(earlier), *said.texts),
+            warnings=tuple(dict.fromkeys([*earlier, *warnings_so_far()])),
         )
         paths[RECORD_FILE].write_text(record.to_json(), encoding="utf-8")
     return record

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from lamprey.common.extension import native
-from lamprey.common.messages import log
+from lamprey.common.messages import log, warnings_so_far
 from lamprey.common.outputs import refuse_overwrite, whole_folder
 from lamprey.corpus.fates import READ_FATES_FILE, Fates
 from lamprey.corpus.manifest import Chemistry
@@ -80,7 +80,8 @@ def label_file(folder: Path, number: int) -> Path:
 
 
 class TallyCommand(Command):
-    """lamprey tally --pod5 wt.pod5 --bam wt.bam --sample wt --label wt \\
+    """
+    lamprey tally --pod5 wt.pod5 --bam wt.bam --sample wt --label wt \\
         --reference ref.fa --out sums/wt
     """
 
@@ -101,11 +102,9 @@ def write_sums(
     """Reads a sample, and writes its sums into `folder`. Its yield is not judged here."""
     if not (sample.label or sample.read_labels):
         raise LampreyError("give either --label or --read-labels")
-    by_read = read_labels(sample.read_labels) if sample.read_labels else {}
+    by_read = read_labels(sample.read_labels)
     labels = {name: at for at, name in enumerate(sorted(set(by_read.values())) or [sample.label])}
-    scope = ReadSelection(
-        options.filter, options.reference, list(by_read) or None, spared=spared, run=sample.run
-    )
+    scope = ReadSelection(options.filter, options.reference, by_read, spared=spared, run=sample.run)
     extraction = _start(sample.files, options, scope, folder)
     numbers = {name: at for at, name in enumerate(sorted(extraction.references))}
     tally = native.Tally(
@@ -132,7 +131,7 @@ def write_sums(
         chunks=bases,
         fates=fates.fates,
         max_failure_fraction=options.accounting.max_failure_fraction,
-        warnings=tuple(extraction.warnings),
+        warnings=warnings_so_far(),
         lowest_keys=keys,
         spared=spared,
     )

@@ -269,17 +269,17 @@ class ChunkSettings(Anchoring):
         }
         return tuple(name for name, c in CHANNELS.items() if c.standard and not lacks.get(c.source))
 
-    def usual_channels(self, has_levels: bool) -> tuple[str, ...]:
-        """Returns the default of `channels`. Under `refine`, a twin would repeat its channel."""
+    def resolved_channels(self, has_levels: bool) -> tuple[str, ...]:
+        """Returns `channels`, or its default. Under `refine`, a twin would repeat its channel."""
         refined = USUAL_REFINED if has_levels and not self.refine else ()
-        return (*self.standard_channels(has_levels), *BASE_CHANNELS, *refined)
+        return self.channels or (*self.standard_channels(has_levels), *BASE_CHANNELS, *refined)
 
     def resolve(self, molecule: Molecule, levels: LevelTable | None) -> "ChunkSpec":
         self.check_inputs(levels is not None)
         resolved = {
             "molecule": molecule,
             "levels": levels,
-            "channels": self.channels or self.usual_channels(levels is not None),
+            "channels": self.resolved_channels(levels is not None),
             "normalisation": self.normalisation or ("levels" if levels else "median_mad"),
         }
         return ChunkSpec.model_validate(dict(self) | resolved)

@@ -38,10 +38,10 @@ MODELS = {
     "linear": ModelInfo("a linear discriminant", _FEATURES, "linear", sections=()),
     "trees": ModelInfo("gradient-boosted trees", _FEATURES, "trees", sections=("boosting",)),
     "kernel": ModelInfo("kernel ridge regression", _FEATURES, "kernel", sections=("kernel",)),
-    "feature_net": ModelInfo("a small network over the features", _FEATURES),
-    "cnn": ModelInfo("a compact convolutional network", _ALL),
-    "conv_lstm": ModelInfo("convolutions, then a two-way LSTM", _ALL),
-    "tcn": ModelInfo("residual dilated convolutions", _ALL),
+    "feature_net": ModelInfo("a neural network on per-base features", _FEATURES),
+    "cnn": ModelInfo("a convolutional network", _ALL),
+    "conv_lstm": ModelInfo("a convolutional LSTM", _ALL),
+    "tcn": ModelInfo("a temporal convolutional network", _ALL),
     "dorado": ModelInfo("the network that Dorado runs", ("signal", "sequence")),
 }
 

@@ -1,5 +1,6 @@
 """What one arm sees of a corpus's chunks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -7,7 +8,7 @@ from pydantic import Field, model_validator
 
 from lamprey.errors import LampreyError
 from lamprey.settings.base import Settings, Several, UserPath
-from lamprey.settings.chunks import BASE_CHANNELS, Bases, Channel, Molecule, Samples
+from lamprey.settings.chunks import BASE_CHANNELS, Bases, Channel, ChunkSettings, Molecule, Samples
 
 Encoding = Literal["signal_kmer", "base_onehot"]
 InputKind = Literal["signal", "sequence", "features"]
@@ -20,11 +21,6 @@ DORADO_REACH: dict[Molecule, int] = {"dna": 60, "rna": 120}
 DORADO_LEAST_REACH = 20
 # Its stride is chosen so that its LSTM takes about this many steps.
 DORADO_STEPS, DORADO_MAX_STRIDE = 40, 6
-
-MASK_WITH_REFINE = (
-    "mask cannot hide bases from chunks cut with refine, where those bases place every bound; "
-    "leave out refine, or set mask to none"
-)
 
 
 class ViewSettings(Settings):
@@ -50,6 +46,29 @@ class ViewSettings(Settings):
     dwell_templates: UserPath | None = Field(
         None, description="Table of label, position and dwell_mean; each label adds a channel."
     )
+
+    def require_held_by(self, chunks: ChunkSettings, channels: Sequence[str]) -> None:
+        """Refuses a view that asks for what chunks with these channels do not hold."""
+        if chunks.refine and self.mask != "none":
+            raise LampreyError(
+                "mask cannot hide bases from chunks cut with refine, where those bases place every "
+                "bound; leave out refine, or set mask to none"
+            )
+        if self.crop and chunks.window_bases:
+            raise LampreyError("crop cannot cut chunks.window_bases; leave one out")
+        for key, stored in (("crop", "window"), ("crop_bases", "feature_bases")):
+            asked, limit = getattr(self, key), getattr(chunks, stored)
+            if asked and (asked[0] > limit[0] or asked[1] > limit[1]):
+                raise LampreyError(
+                    f"{key} {list(asked)} reaches beyond chunks.{stored} {list(limit)}; "
+                    "narrow the one or widen the other"
+                )
+        wanted = {*self.use_channels, *(["dwell"] if self.dwell_templates else [])}
+        if absent := wanted.difference(channels):
+            raise LampreyError(
+                f"the chunks have no channel {min(absent)}; "
+                f"add it to chunks.channels ({', '.join(channels)})"
+            )
 
 
 class Template(Settings):

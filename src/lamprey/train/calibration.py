@@ -11,7 +11,7 @@ from pydantic import Field
 from lamprey.arms.trained import Calibration, SelectedArms, SelectionFiles
 from lamprey.arms.view import lone_rows
 from lamprey.common.arrays import Array, softmax, thin_classes
-from lamprey.common.messages import collected_warnings, counted, log, warn
+from lamprey.common.messages import collected_warnings, counted, log, warn, warnings_so_far
 from lamprey.common.outputs import refuse_overwrite
 from lamprey.corpus.compatibility import loss_warnings, uneven_yields
 from lamprey.corpus.split import VAL
@@ -41,7 +41,8 @@ MOST_ROWS = 200_000
 
 
 class CalibrateCommand(Command):
-    """lamprey calibrate --selection selection.json --corpus corpus \\
+    """
+    lamprey calibrate --selection selection.json --corpus corpus \\
         --target-precision 0.99 --out calibration.json
     """
 
@@ -64,7 +65,7 @@ def calibrate_selected(selected: SelectedArms, settings: CalibrationSettings) ->
     # At control sites the classes should look alike, and no model ships.
     if is_control := selected.selection.follows_another:
         labelled = labelled.with_stated(dict.fromkeys(comparison.table.codes("sample")[1], 1.0))
-    with collected_warnings(quiet=is_control) as said:
+    with collected_warnings(quiet=is_control):
         is_trna = has_junctions(comparison.corpus)
         is_lone = None if is_trna else lone_rows(comparison, labelled.rows, logits)
         fitted = calibrate_rows(labelled, logits, settings, yields, is_lone)
@@ -74,10 +75,10 @@ def calibrate_selected(selected: SelectedArms, settings: CalibrationSettings) ->
             warn_of_purities(fitted.purities, labelled.stated, len(comparison.classes))
     if is_scanned and not is_control:
         fitted = with_site_rates(fitted, labelled, logits)
-    texts, digest = () if is_control else said.texts, selected.selection.digest
     if selected.chunks.baseline and not is_control:
         fitted = fitted.model_copy(update={"uncharged": fit_uncharged(selected, fitted)})
-    return fitted.model_copy(update={"warnings": texts, "selection_digest": digest})
+    digest = selected.selection.digest
+    return fitted.model_copy(update={"warnings": warnings_so_far(), "selection_digest": digest})
 
 
 def calibrate_rows(

@@ -6,7 +6,7 @@ from pydantic import Field
 from lamprey.arms.graph import arm_classifier, calibrated_graph, classifier_of, graph_digest
 from lamprey.arms.trained import Calibration, SelectedArms, SelectionFiles
 from lamprey.common.arrays import Array, softmax
-from lamprey.common.messages import collected_warnings, log
+from lamprey.common.messages import log, warnings_so_far
 from lamprey.common.outputs import refuse_overwrite, whole_file
 from lamprey.corpus.split import TEST, VAL
 from lamprey.corpus.trnas import TrnaRows, lacks_baselines
@@ -31,7 +31,8 @@ from lamprey.train.selection import weigh_arms
 
 
 class EvaluateCommand(Command):
-    """lamprey evaluate --selection selection.json --calibration calibration.json \\
+    """
+    lamprey evaluate --selection selection.json --calibration calibration.json \\
         --corpus corpus --out metrics.json --out-scores scores.parquet
     """
 
@@ -75,17 +76,16 @@ def evaluate(
     # At a scan's sites a mixture is expected, and no sign of a wrong label.
     is_scanned = corpus.manifest.has_scanned_sites
     expected: Purities = dict.fromkeys(purities if is_scanned else (), AUTO)
-    with collected_warnings() as said:
-        # The warnings are about a model that ships, and none ships from control sites.
-        if not selected.selection.follows_another:
-            warn_of_confounds(comparison, sequence_auroc)
-            warn_of_purities({} if is_scanned else held_out, labelled.stated, len(prior))
+    # The warnings are about a model that ships, and none ships from control sites.
+    if not selected.selection.follows_another:
+        warn_of_confounds(comparison, sequence_auroc)
+        warn_of_purities({} if is_scanned else held_out, labelled.stated, len(prior))
     metrics = Metrics(
         **dict(performance),
         arms=_arm_results(selected, found, labelled.with_found(purities).mixing(), threads),
         importance=importance(model, selected.chunks, found.rows, found.targets, seed),
         sequence_alone_auroc=sequence_auroc,
-        warnings=said.texts,
+        warnings=warnings_so_far(),
         graph_digest=graph_digest(graph),
         odd_samples=odd_samples(found, labelled.with_stated(expected), purities, selected.chunks),
         shares_runs=classes_share_runs(corpus.table, comparison.targets, corpus.manifest.sources),

@@ -42,7 +42,8 @@ PROBABILITY_TOLERANCE = 1e-4
 
 
 class ExportCommand(Command):
-    """lamprey export --selection selection.json --calibration calibration.json \\
+    """
+    lamprey export --selection selection.json --calibration calibration.json \\
         --metrics metrics.json --corpus corpus --control control --out model.onnx
     """
 
@@ -99,7 +100,8 @@ def export(
 
 
 class VerdictCommand(Command):
-    """lamprey verdict --metrics metrics.json --corpus corpus --control control \\
+    """
+    lamprey verdict --metrics metrics.json --corpus corpus --control control \\
         --model exported.onnx --out verdict.json --out-model model.onnx
     """
 

@@ -8,8 +8,8 @@ from threadpoolctl import threadpool_limits
 from lamprey.arms.features import BLOCK
 from lamprey.arms.linear import MOST_ROWS, discriminant
 from lamprey.arms.trained import Calibration, SelectedArms
-from lamprey.common.arrays import Array, blocks, thin_classes
-from lamprey.corpus.baseline import ModelChunks, packed
+from lamprey.common.arrays import Array, blocks, packed, thin_classes
+from lamprey.corpus.baseline import ModelChunks
 from lamprey.corpus.comparison import LEFT_OUT
 from lamprey.corpus.model_inputs import model_inputs
 from lamprey.corpus.split import VAL

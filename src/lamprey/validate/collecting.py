@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from lamprey.common.arrays import Array, find, scramble
+from lamprey.common.arrays import Array, scramble
 from lamprey.common.columns import coded_text, numbers, repeated_text
 from lamprey.common.extension import native
 from lamprey.corpus.comparison import ClassedRows
@@ -26,7 +25,7 @@ from lamprey.predict.calls import (
     SampleCalls,
     has_surroundings,
 )
-from lamprey.samples.per_read import read_labels
+from lamprey.reads.preparation import ReadLabels
 from lamprey.samples.sheet import Sample
 from lamprey.settings.classes import class_by_label
 
@@ -37,41 +36,9 @@ KEPT_FIELDS = ("key", "parent_key", "probabilities", "reference", "position", "r
 
 
 @dataclass(frozen=True, eq=False)
-class SampleLabels:
-    """One label for a whole sample, or one for each of the reads that a table lists."""
-
-    names: list[str]
-    # Of the listed reads: their sorted keys, and their places among the names.
-    keys: Array | None = None
-    codes: Array | None = None
-
-    @classmethod
-    def of(cls, label: str, table: Path | None) -> "SampleLabels":
-        if not table:
-            return cls([label])
-        by_read = read_labels(table)
-        places = {name: place for place, name in enumerate(sorted(set(by_read.values())))}
-        codes = np.fromiter((places[name] for name in by_read.values()), np.int32, len(by_read))
-        keys = native.read_keys(list(by_read))
-        order = np.argsort(keys)
-        return cls(list(places), keys[order], codes[order])
-
-    def divide(self, sites: Array) -> Iterator[tuple[str, Array]]:
-        """Yields each label with its sites. A piece of a split read may take its parent's."""
-        if self.keys is None or self.codes is None:
-            yield self.names[0], sites
-            return
-        by_read, is_listed = find(self.keys, native.read_keys(sites["name"].astype(str).tolist()))
-        by_parent, is_parent_listed = find(self.keys, sites["parent_key"])
-        codes = self.codes[np.where(is_listed, by_read, by_parent)]
-        for code, name in enumerate(self.names):
-            yield name, sites[(codes == code) & (is_listed | is_parent_listed)]
-
-
-@dataclass(frozen=True, eq=False)
 class LabelledCalls:
     sample: Sample
-    labels: SampleLabels
+    labels: ReadLabels
     calls: SampleCalls
     # The validated model's place among those that called.
     number: int
@@ -83,7 +50,12 @@ class LabelledCalls:
     def labelled_sites(self) -> Iterator[tuple[str, Array]]:
         """Yields a label and some of its sites, a block at a time. A record is in one block."""
         for sites in self.calls.sites(self.number):
-            yield from self.labels.divide(sites)
+            if not self.labels.is_by_read:
+                yield self.sample.label, sites
+                continue
+            keys = native.read_keys(sites["name"].astype(str).tolist())
+            codes = self.labels.codes(keys, sites["parent_key"])
+            yield from ((name, sites[codes == at]) for at, name in enumerate(self.labels.names))
 
 
 def holds_any(samples: Sequence[LabelledCalls], record: SeenReads) -> bool:

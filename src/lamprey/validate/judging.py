@@ -119,7 +119,7 @@ def _uneven_yields(metadata: ModelMetadata, samples: Sequence[LabelledCalls]) ->
     sources = [
         PreparedSample(sample=s.sample.name, label=classes[label], **dict(s.calls.fates(s.card)))
         for s in samples
-        if s.labels.keys is None and (label := s.labels.names[0]) in classes
+        if (label := s.sample.label) in classes
     ]
     return uneven_yields(sources, one_class_a_label(source.label for source in sources))
 

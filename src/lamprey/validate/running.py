@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from lamprey.common.messages import collected_warnings, counted, listing, log
+from lamprey.common.messages import counted, listing, log, warnings_so_far
 from lamprey.common.outputs import refuse_overwrite, scratch_folder, whole_file
 from lamprey.errors import LampreyError
 from lamprey.evaluate.validation import SampleResult, ScoredValidation, Validation
@@ -18,8 +18,10 @@ from lamprey.predict.caller import reads_in_corpora
 from lamprey.predict.calls import SampleCalls
 from lamprey.predict.scoring import Scoring, SiteScorer
 from lamprey.reads.barcodes import demultiplexed
+from lamprey.reads.preparation import ReadLabels
 from lamprey.samples.checks import require_separate_reads
 from lamprey.samples.names import folder_name
+from lamprey.samples.per_read import read_labels
 from lamprey.samples.sheet import Sample, read_sheet
 from lamprey.settings.base import Seed, Settings, Several, Share, Threads, UserPath
 from lamprey.settings.calls import (
@@ -33,7 +35,7 @@ from lamprey.settings.chunks import Molecule
 from lamprey.settings.classes import class_by_label, require_known_labels
 from lamprey.settings.flags import Command
 from lamprey.settings.reads import Filter, ReferencePath, SkipBadFiles
-from lamprey.validate.collecting import Collector, LabelledCalls, SampleLabels, holds_any
+from lamprey.validate.collecting import Collector, LabelledCalls, holds_any
 from lamprey.validate.judging import no_scores_message, validate
 
 SHOWN_CONTEXTS = 5
@@ -67,7 +69,8 @@ class SheetReading(Settings):
 
 
 class ValidateCommand(Command):
-    """lamprey validate --model model.onnx --samples labelled.tsv --reference ref.fa \\
+    """
+    lamprey validate --model model.onnx --samples labelled.tsv --reference ref.fa \\
         --out metrics.json --out-model recalibrated.onnx
     """
 
@@ -128,12 +131,8 @@ def run_validation(options: ValidateCommand) -> Validation:
     inputs = [path for s in sheet for path in options.reading.scoring(options.model, s).inputs()]
     refuse_overwrite([options.out, options.out_model], [options.samples, *options.corpus, *inputs])
     calibration = _calibration(options, metadata)
-    labels = [SampleLabels.of(sample.label, sample.read_labels) for sample in sheet]
-    with (
-        whole_file(options.out) as out,
-        scratch_folder(options.out) as scratch,
-        collected_warnings() as said,
-    ):
+    labels = [ReadLabels(s.label, read_labels(s.read_labels)) for s in sheet]
+    with whole_file(options.out) as out, scratch_folder(options.out) as scratch:
         out.touch()
         if options.calls:
             calls = [SampleCalls.open(_folders_of(sample, options.calls)) for sample in sheet]
@@ -149,7 +148,7 @@ def run_validation(options: ValidateCommand) -> Validation:
             raise LampreyError(
                 f"{options.samples}: {no_scores_message(metadata, validation.samples)}"
             )
-        validation = validation.model_copy(update={"warnings": said.texts})
+        validation = validation.model_copy(update={"warnings": warnings_so_far()})
         out.write_text(validation.to_json(), encoding="utf-8")
     if options.out_model and calibration and scored:
         from lamprey.validate.recalibration import write_recalibrated
@@ -192,7 +191,7 @@ def _calibration(options: ValidateCommand, metadata: ModelMetadata) -> Calibrati
 
 
 def _require_labels(
-    options: ValidateCommand, metadata: ModelMetadata, labels: Sequence[SampleLabels]
+    options: ValidateCommand, metadata: ModelMetadata, labels: Sequence[ReadLabels]
 ) -> None:
     names, sheet = {name for of_sample in labels for name in of_sample.names}, options.samples
     require_known_labels(names, {metadata.name: metadata.labels}, sheet)

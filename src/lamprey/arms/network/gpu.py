@@ -18,8 +18,7 @@ from lamprey.arms.task import TrainingTask
 from lamprey.common.arrays import Array, blocks
 from lamprey.common.extension import native
 from lamprey.common.messages import log
-from lamprey.corpus.augment import NOISE_STARTS, ONE, noise_draws, stretch_steps
-from lamprey.corpus.dataset import batch_random
+from lamprey.corpus.dataset import NOISE_STARTS, ONE, batch_random, noise_draws, stretch_steps
 from lamprey.corpus.model_inputs import crop_batch, encode
 from lamprey.errors import LampreyError
 from lamprey.settings.chunks import CHANNELS, UNKNOWN_BASE

@@ -45,8 +45,8 @@ class ScannedEstimator(FractionEstimator):
         weights = self._weights[:, classes][self._numbers(sites)]
         likelihoods = sites["probabilities"] / np.array(self.rates.prior)
         is_own = np.arange(likelihoods.shape[1]) == np.array(classes)[:, None, None]
-        tilted = likelihoods[:, None, None] * np.where(is_own, np.c_[list(ODDS_FACTORS)], 1)
-        return (tilted * weights).sum(axis=3) / tilted.sum(axis=3)
+        weighted = likelihoods[:, None, None] * np.where(is_own, np.c_[list(ODDS_FACTORS)], 1)
+        return (weighted * weights).sum(axis=3) / weighted.sum(axis=3)
 
     def sums(self, block: Block, is_new: Array) -> Array:
         carried = self._carried[self._numbers(block.sites)] * is_new[:, None]
