@@ -1,13 +1,14 @@
 //! Cuts a planned read's chunks out of its signal.
 
-use std::{cell::OnceCell, ops::Range};
+use std::ops::Range;
 
+use fearless_simd::Simd;
 use half::{f16, slice::HalfFloatSliceExt};
 
 use crate::{
     bases::UNKNOWN,
     fate::Fate,
-    features::{Base, DWELL_FLANK},
+    features::{Bases, DWELL_FLANK},
     mapping::{MappedRead, Mapping},
     plan::Plan,
     pod5::index::Read,
@@ -142,29 +143,32 @@ impl Cutter {
             subtract_levels(&mut values, &out.map[first_bound..], &read.expected[window.bases]);
             push_halves(&values, &mut out.signal);
         }
-        self.push_features(read, refined, base, &mut out.features);
+        widest!(simd => self.push_features(simd, [read, refined], base, &mut out.features));
     }
 
     /// Bases beyond the read's ends keep 0 in every channel.
-    fn push_features(
+    #[inline(always)]
+    fn push_features<S: Simd>(
         &self,
-        read: &MappedRead,
-        refined: &MappedRead,
+        simd: S,
+        [read, refined]: [&MappedRead; 2],
         focus: usize,
         out: &mut Vec<f32>,
     ) {
         let (before, after) = self.spec.feature_bases;
         let (start, span) = (out.len(), before + 1 + after);
         out.resize(start + self.spec.channels.len() * span, 0.0);
-        for index in focus.saturating_sub(before)..(focus + after + 1).min(read.track.bases.len()) {
-            let (base, refined_base) = (Base::new(read, index), OnceCell::new());
-            for (row, feature) in self.spec.channels.iter().enumerate() {
-                let base = match feature.is_refined {
-                    true => refined_base.get_or_init(|| Base::new(refined, index)),
-                    false => &base,
-                };
-                out[start + row * span + index + before - focus] = base.value(feature.channel);
-            }
+        let inside = focus.saturating_sub(before)..(focus + after + 1).min(read.track.bases.len());
+        let (first, mut maps) = (inside.start + before - focus, [None, None]);
+        for (feature, row) in self.spec.channels.iter().zip(out[start..].chunks_mut(span)) {
+            let bases = match &mut maps[usize::from(feature.is_refined)] {
+                Some(bases) => bases,
+                none => {
+                    let map = if feature.is_refined { refined } else { read };
+                    none.insert(Bases::new(simd, map, inside.clone()))
+                }
+            };
+            bases.measure(simd, feature.channel, &mut row[first..]);
         }
     }
 }
@@ -174,14 +178,11 @@ fn window_samples(read: &MappedRead, window: &Window, width: usize) -> Vec<f32> 
     let mut values = vec![0.0; window.length];
     let inside = read.signal.get(window.start.max(0) as usize..).unwrap_or_default();
     let (filled, scaling) = (&mut values[(-window.start).max(0) as usize..], read.scaling);
-    widest(
-        #[inline(always)]
-        || {
-            for (value, &raw) in filled.iter_mut().zip(inside) {
-                *value = scaling.apply(raw.into()).clamp(-LARGEST_HALF, LARGEST_HALF);
-            }
-        },
-    );
+    widest!(_ => {
+        for (value, &raw) in filled.iter_mut().zip(inside) {
+            *value = scaling.apply(raw.into()).clamp(-LARGEST_HALF, LARGEST_HALF);
+        }
+    });
     if window.length == width {
         return values;
     }
@@ -208,10 +209,7 @@ fn subtract_levels(values: &mut [f32], map: &[u16], expected: &[f32]) {
 fn push_halves(values: &[f32], out: &mut Vec<f16>) {
     let start = out.len();
     out.resize(start + values.len(), f16::ZERO);
-    widest(
-        #[inline(always)]
-        || out[start..].convert_from_f32_slice(values),
-    );
+    widest!(_ => out[start..].convert_from_f32_slice(values));
 }
 
 fn push_bases(bases: &[u8], span: Range<usize>, flank: usize, out: &mut Vec<u8>) {

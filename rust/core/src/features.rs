@@ -1,15 +1,15 @@
 //! Per-base feature channels.
 
-use std::cell::OnceCell;
+use std::{array::from_fn, ops::Range, sync::LazyLock};
 
+use fearless_simd::Simd;
 use serde::{Deserialize, de::value};
 
 use crate::{
     anchor::edit,
     bases::code,
     mapping::MappedRead,
-    signal::{levels::or_zero, order},
-    simd::widest,
+    signal::{levels::or_zero, order, span::Moments},
 };
 
 /// Bases on each side that `dwell_mean` and `dwell_std` take in.
@@ -59,107 +59,85 @@ impl TryFrom<String> for Feature {
     }
 }
 
-/// What the channels of one base share. A base without samples has level statistics of 0.
-pub struct Base<'a> {
+/// The logarithms of the usual dwells, and 0 for none.
+static DWELL_LOGS: LazyLock<[f32; 512]> = LazyLock::new(|| from_fn(|n| (n.max(1) as f32).ln()));
+
+/// Consecutive bases under one map. A base without samples has level statistics of 0.
+pub struct Bases<'a> {
     read: &'a MappedRead<'a>,
-    index: usize,
-    samples: &'a [i16],
-    /// In raw units.
-    mean: f64,
-    deviation: f64,
-    nearby_dwells: OnceCell<(f64, f64)>,
-    shape: OnceCell<(f32, f32)>,
+    indexes: Range<usize>,
+    moments: Vec<Moments>,
 }
 
-impl<'a> Base<'a> {
-    pub fn new(read: &'a MappedRead<'a>, index: usize) -> Self {
-        let samples = &read.signal[read.bounds[index]..read.bounds[index + 1]];
-        let add = |(sum, squares): (i64, u64), &sample: &i16| {
-            (sum + i64::from(sample), squares + u64::from(i32::from(sample).pow(2) as u32))
-        };
-        let (sum, squares) = widest(
-            #[inline(always)]
-            || samples.iter().fold((0, 0), add),
-        );
-        let (mean, deviation) = moments(sum as f64, squares as f64, samples.len());
-        let (nearby_dwells, shape) = Default::default();
-        Self { read, index, samples, mean, deviation, nearby_dwells, shape }
+impl<'a> Bases<'a> {
+    #[inline(always)]
+    pub fn new<S: Simd>(simd: S, read: &'a MappedRead<'a>, indexes: Range<usize>) -> Self {
+        let mut moments = vec![Moments::default(); indexes.len()];
+        for (moments, index) in moments.iter_mut().zip(indexes.clone()) {
+            *moments = read.span(index).moments(simd);
+        }
+        Self { read, indexes, moments }
     }
 
-    pub fn value(&self, channel: Channel) -> f32 {
-        let (dwell, gain) = (self.samples.len() as f32, self.read.scaling.gain);
-        let has_edit = |edit: u8| f32::from(self.read.track.edits[self.index] & edit != 0);
-        let is_base = |letter: u8| f32::from(self.read.track.bases[self.index] == code(letter));
+    /// Writes one value for each base.
+    #[inline(always)]
+    pub fn measure<S: Simd>(&self, simd: S, channel: Channel, out: &mut [f32]) {
+        let Self { read, indexes, moments } = self;
+        let (track, gain) = (read.track, read.scaling.gain);
+        let level = |at: usize, of: &Moments| read.level(at, of.mean);
+        let residual = |at: usize, of: &Moments| or_zero(level(at, of) - read.expected[at]);
+        let has_edit = |at: usize, edit: u8| f32::from(track.edits[at] & edit != 0);
+        let is_base = |at: usize, letter: u8| f32::from(track.bases[at] == code(letter));
+        // Each channel gets a loop of its own, without a choice in it.
+        macro_rules! each {
+            (|$at:pat_param, $of:pat_param| $value:expr) => {
+                for ((out, $at), $of) in out.iter_mut().zip(indexes.clone()).zip(moments) {
+                    *out = $value;
+                }
+            };
+        }
         match channel {
-            Channel::Dwell => dwell,
-            Channel::DwellLog => dwell.max(1.0).ln(),
-            Channel::DwellMean => self.nearby_dwells().0 as f32,
-            Channel::DwellStd => self.nearby_dwells().1 as f32,
-            Channel::DwellRatio => or_zero(dwell / self.nearby_dwells().0 as f32),
-            Channel::LevelMean => or_zero(self.level()),
-            Channel::LevelMedian => self.median().map_or(0.0, |raw| self.read.scaling.apply(raw)),
-            Channel::LevelStd => self.deviation as f32 * gain,
-            Channel::LevelRange => order::extremes(self.samples)
-                .map_or(0.0, |(low, high)| f32::from(high.abs_diff(low)) * gain),
-            Channel::LevelSkew => self.shape().0,
-            Channel::LevelKurtosis => self.shape().1,
-            Channel::KmerExpected => or_zero(self.read.expected[self.index]),
-            Channel::KmerResidual => self.residual(),
-            Channel::KmerResidualAbs => self.residual().abs(),
-            Channel::BaseQuality => self.read.track.qualities[self.index].into(),
-            Channel::Mismatch => has_edit(edit::MISMATCH),
-            Channel::Deletion => has_edit(edit::DELETION),
-            Channel::BaseA => is_base(b'A'),
-            Channel::BaseC => is_base(b'C'),
-            Channel::BaseG => is_base(b'G'),
-            Channel::BaseT => is_base(b'T'),
-        }
-    }
-
-    /// The mean normalised sample; NaN without samples.
-    pub fn level(&self) -> f32 {
-        if self.samples.is_empty() { f32::NAN } else { self.read.scaling.apply(self.mean as f32) }
-    }
-
-    fn residual(&self) -> f32 {
-        or_zero(self.level() - self.read.expected[self.index])
-    }
-
-    /// Mean and SD of the dwells around this base, as far as the read goes.
-    fn nearby_dwells(&self) -> (f64, f64) {
-        *self.nearby_dwells.get_or_init(|| {
-            let bounds = self.read.bounds;
-            let last = (self.index + DWELL_FLANK + 1).min(bounds.len() - 1);
-            let near = &bounds[self.index.saturating_sub(DWELL_FLANK)..=last];
-            let squares: usize = near.windows(2).map(|pair| (pair[1] - pair[0]).pow(2)).sum();
-            moments((bounds[last] - near[0]) as f64, squares as f64, near.len() - 1)
-        })
-    }
-
-    fn median(&self) -> Option<f32> {
-        order::middle(self.samples).map(|[low, high]| (f32::from(low) + f32::from(high)) / 2.0)
-    }
-
-    /// Skewness and excess kurtosis; both 0 where the samples do not vary.
-    fn shape(&self) -> (f32, f32) {
-        if self.deviation == 0.0 {
-            return (0.0, 0.0);
-        }
-        *self.shape.get_or_init(|| {
-            let (mut cubes, mut fourths) = (0.0, 0.0);
-            for distance in self.samples.iter().map(|&sample| f64::from(sample) - self.mean) {
-                cubes += distance.powi(3);
-                fourths += distance.powi(4);
+            Channel::Dwell => each!(|at, _| read.dwell(at) as f32),
+            Channel::DwellLog => each!(|at, _| dwell_log(read.dwell(at))),
+            Channel::DwellMean => each!(|at, _| nearby_dwells(read, at).0),
+            Channel::DwellStd => each!(|at, _| nearby_dwells(read, at).1),
+            Channel::DwellRatio => {
+                each!(|at, _| or_zero(read.dwell(at) as f32 / nearby_dwells(read, at).0))
             }
-            let scale = self.samples.len() as f64 * self.deviation.powi(3);
-            ((cubes / scale) as f32, (fourths / (scale * self.deviation) - 3.0) as f32)
-        })
+            Channel::LevelMean => each!(|at, of| or_zero(level(at, of))),
+            Channel::LevelMedian => each!(|at, of| order::median(simd, read.span(at), of.extremes)
+                .map_or(0.0, |raw| read.scaling.apply(raw))),
+            Channel::LevelStd => each!(|_, of| of.deviation * gain),
+            Channel::LevelRange => {
+                each!(|_, of| f32::from(of.extremes.1.abs_diff(of.extremes.0)) * gain)
+            }
+            Channel::LevelSkew => each!(|_, of| of.skew),
+            Channel::LevelKurtosis => each!(|_, of| of.kurtosis),
+            Channel::KmerExpected => each!(|at, _| or_zero(read.expected[at])),
+            Channel::KmerResidual => each!(|at, of| residual(at, of)),
+            Channel::KmerResidualAbs => each!(|at, of| residual(at, of).abs()),
+            Channel::BaseQuality => each!(|at, _| track.qualities[at].into()),
+            Channel::Mismatch => each!(|at, _| has_edit(at, edit::MISMATCH)),
+            Channel::Deletion => each!(|at, _| has_edit(at, edit::DELETION)),
+            Channel::BaseA => each!(|at, _| is_base(at, b'A')),
+            Channel::BaseC => each!(|at, _| is_base(at, b'C')),
+            Channel::BaseG => each!(|at, _| is_base(at, b'G')),
+            Channel::BaseT => each!(|at, _| is_base(at, b'T')),
+        }
     }
 }
 
-/// Mean and population SD; both 0 for no values.
-fn moments(sum: f64, squares: f64, count: usize) -> (f64, f64) {
-    let count = count.max(1) as f64;
-    let mean = sum / count;
-    (mean, (squares / count - mean * mean).max(0.0).sqrt())
+#[inline(always)]
+pub fn dwell_log(dwell: usize) -> f32 {
+    DWELL_LOGS.get(dwell).copied().unwrap_or_else(|| (dwell as f32).ln())
+}
+
+/// Mean and population SD of the dwells around a base, as far as the read goes.
+fn nearby_dwells(read: &MappedRead, index: usize) -> (f32, f32) {
+    let last = (index + DWELL_FLANK + 1).min(read.bounds.len() - 1);
+    let near = &read.bounds[index.saturating_sub(DWELL_FLANK)..=last];
+    let squares: usize = near.windows(2).map(|pair| (pair[1] - pair[0]).pow(2)).sum();
+    let count = (near.len() - 1) as f64;
+    let mean = (read.bounds[last] - near[0]) as f64 / count;
+    (mean as f32, (squares as f64 / count - mean * mean).max(0.0).sqrt() as f32)
 }

@@ -9,6 +9,7 @@ use crate::{
     signal::{
         normalise::{self, Scaling},
         refine::{Refiner, Stretch},
+        span::Span,
     },
     simd::widest,
     spec::{ChunkSpec, Molecule, Normalisation},
@@ -23,6 +24,24 @@ pub struct MappedRead<'a> {
     pub bounds: &'a [usize],
     /// Empty without a level table.
     pub expected: &'a [f32],
+}
+
+impl<'a> MappedRead<'a> {
+    #[inline(always)]
+    pub fn span(&self, base: usize) -> Span<'a> {
+        Span::of(self.signal, self.bounds[base]..self.bounds[base + 1])
+    }
+
+    #[inline(always)]
+    pub fn dwell(&self, base: usize) -> usize {
+        self.bounds[base + 1] - self.bounds[base]
+    }
+
+    /// Normalises the mean of a base's samples; NaN if it has none.
+    #[inline(always)]
+    pub fn level(&self, base: usize, mean: f32) -> f32 {
+        if self.dwell(base) == 0 { f32::NAN } else { self.scaling.apply(mean) }
+    }
 }
 
 /// Holds what a [`MappedRead`] under the basecaller's moves borrows.
@@ -43,10 +62,7 @@ pub fn orient<'a>(spec: &ChunkSpec, signal: &'a [i16], spare: &'a mut Vec<i16>) 
     match spec.molecule {
         Molecule::Dna if !clips => return signal,
         Molecule::Dna => spare.extend(signal),
-        Molecule::Rna => widest(
-            #[inline(always)]
-            || spare.extend(signal.iter().rev()),
-        ),
+        Molecule::Rna => widest!(_ => spare.extend(signal.iter().rev())),
     }
     if clips {
         normalise::clip_outliers(spare);

@@ -35,10 +35,7 @@ impl MoveTable {
             }
             _ => samples.into(),
         };
-        let mut bounds = widest(
-            #[inline(always)]
-            || base_blocks(moves),
-        );
+        let mut bounds = widest!(_ => base_blocks(moves));
         if bounds.len() != bases || start < 0 {
             return Err(Fate::StaleMoves);
         }

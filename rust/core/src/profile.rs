@@ -1,12 +1,12 @@
 //! The middle of a read, by which signal and sequence are matched and levels are learned.
 
 use crate::{
-    features::Base,
     mapping::MappedRead,
     signal::{
         normalise,
         refine::{Refiner, Stretch},
     },
+    simd::widest,
 };
 
 /// Bases that are refined together. Costs in 32 bits lose their precision on a longer stretch.
@@ -29,9 +29,13 @@ impl Profile {
         let spare = all.saturating_sub(most_bases);
         let middle = spare / 2..all - spare.div_ceil(2);
         let (start, end) = (read.bounds[middle.start], read.bounds[middle.end]);
+        let mut levels = Vec::with_capacity(middle.len());
+        widest!(simd => for base in middle.clone() {
+            levels.push(read.level(base, read.span(base).moments(simd).mean));
+        });
         Self {
             bases: read.track.bases[middle.clone()].to_vec(),
-            levels: middle.clone().map(|base| Base::new(read, base).level()).collect(),
+            levels,
             is_miscalled: read.track.edits[middle.clone()].iter().map(|&edit| edit != 0).collect(),
             signal: read.signal[start..end].to_vec(),
             bounds: read.bounds[middle.start..=middle.end].iter().map(|at| at - start).collect(),

@@ -2,7 +2,10 @@
 
 use std::cell::RefCell;
 
+use fearless_simd::{i16x32, mask16x32, prelude::*, u8x64, u16x32};
 use zstd::bulk::Decompressor;
+
+use crate::simd::widest;
 
 /// Writers use 102,400. The limit stops a damaged count from exhausting memory.
 const MAX_ROW_SAMPLES: usize = 1 << 27;
@@ -51,7 +54,7 @@ pub fn encode(signal: &[i16]) -> std::io::Result<Vec<u8>> {
 }
 
 fn unpack(keys: &[u8], data: &[u8], signal: &mut [i16]) -> Option<()> {
-    let (done, mut used) = unpack_vectors(keys, data, signal);
+    let (done, mut used) = widest!(simd => unpack_vectors(simd, keys, data, signal));
     let mut previous = done.checked_sub(1).map_or(0, |last| signal[last]);
     for (i, sample) in signal.iter_mut().enumerate().skip(done) {
         let is_wide = keys[i / 8] >> (i % 8) & 1 == 1;
@@ -64,79 +67,55 @@ fn unpack(keys: &[u8], data: &[u8], signal: &mut [i16]) -> Option<()> {
     (used == data.len()).then_some(())
 }
 
-/// Unpacks as many samples as this processor's vector instructions can; gives samples and bytes.
-#[allow(unused_variables)]
-fn unpack_vectors(keys: &[u8], data: &[u8], signal: &mut [i16]) -> (usize, usize) {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt") {
-        // SAFETY: the processor has both features.
-        return unsafe { x86::unpack(keys, data, signal) };
+/// For each key byte, the places of each of its eight values' first byte, and of the next byte.
+static WIDEN: [[u8; 16]; 256] = {
+    let (mut table, mut at) = ([[0; 16]; 256], 0_usize);
+    while at < 256 * 16 {
+        let (key, value) = (at / 16, at % 16 / 2);
+        let wide_before = (key & ((1 << value) - 1)).count_ones() as usize;
+        table[key][at % 16] = (value + wide_before + at % 2) as u8;
+        at += 1;
     }
-    (0, 0)
-}
+    table
+};
 
-#[cfg(target_arch = "x86_64")]
-mod x86 {
-    use std::arch::x86_64::*;
-
-    /// For each key byte, the shuffle that widens its eight values to 16 bits.
-    static WIDEN: [[u8; 16]; 256] = {
-        let mut table = [[0x80; 16]; 256];
-        let mut key = 0;
-        while key < 256 {
-            let (mut value, mut byte) = (0, 0);
-            while value < 8 {
-                table[key][2 * value] = byte;
-                if key >> value & 1 == 1 {
-                    byte += 1;
-                    table[key][2 * value + 1] = byte;
-                }
-                (value, byte) = (value + 1, byte + 1);
-            }
-            key += 1;
+/// Unpacks whole vectors, in blocks of eight samples. Returns the samples done and the bytes used.
+#[inline(always)]
+fn unpack_vectors<S: Simd>(simd: S, keys: &[u8], data: &[u8], out: &mut [i16]) -> (usize, usize) {
+    let (mut done, mut used, zero) = (0, 0, i16x32::splat(simd, 0));
+    let last_of_block = u16x32::splat(simd, 0x0f0e).to_bytes();
+    // For each block, the sum of the differences in it, in it and the one before, and up to its end.
+    let (mut ones, mut twos, mut all) = (zero, zero, zero);
+    for (keys, out) in keys.as_chunks::<4>().0.iter().zip(out.as_chunks_mut::<32>().0) {
+        let Some(bytes) = data[used..].first_chunk::<64>() else { break };
+        let (mut packed, mut shuffles, mut at) = ([0; 64], [0; 64], 0);
+        for (block, &key) in keys.iter().enumerate() {
+            packed[16 * block..][..16].copy_from_slice(&bytes[at..at + 16]);
+            shuffles[16 * block..][..16].copy_from_slice(&WIDEN[usize::from(key)]);
+            at += 8 + key.count_ones() as usize;
         }
-        table
-    };
-
-    /// Sixteen samples at a time, eight in each half of a vector.
-    #[target_feature(enable = "avx2,popcnt")]
-    pub fn unpack(keys: &[u8], data: &[u8], signal: &mut [i16]) -> (usize, usize) {
-        let load = |low: &[u8], high: &[u8]| {
-            let (low, high) = (&low[..16], &high[..16]);
-            // SAFETY: both are 16 readable bytes, and the load needs no alignment.
-            unsafe { _mm256_loadu2_m128i(high.as_ptr().cast(), low.as_ptr().cast()) }
-        };
-        // Hidden from the compiler, which would make two shuffles of one.
-        let last_of_half = std::hint::black_box(_mm256_set1_epi16(0x0f0e));
-        let (mut done, mut used) = (0, 0);
-        // For each half, the sum of all differences before it, and of those in it.
-        let (mut before, mut totals) = (_mm256_setzero_si256(), _mm256_setzero_si256());
-        for (keys, out) in keys.as_chunks::<2>().0.iter().zip(signal.as_chunks_mut::<16>().0) {
-            let Some(bytes) = data[used..].first_chunk::<32>() else { break };
-            let [low, high] = keys.map(usize::from);
-            let packed = load(bytes, &bytes[8 + keys[0].count_ones() as usize..]);
-            let zigzag = _mm256_shuffle_epi8(packed, load(&WIDEN[low], &WIDEN[high]));
-            let sign = _mm256_srai_epi16(_mm256_slli_epi16(zigzag, 15), 15);
-            let mut sums = _mm256_xor_si256(_mm256_srli_epi16(zigzag, 1), sign);
-            sums = _mm256_add_epi16(sums, _mm256_slli_si256(sums, 2));
-            sums = _mm256_add_epi16(sums, _mm256_slli_si256(sums, 4));
-            sums = _mm256_add_epi16(sums, _mm256_slli_si256(sums, 8));
-            let earlier = std::mem::replace(&mut totals, _mm256_shuffle_epi8(sums, last_of_half));
-            let between = _mm256_permute2x128_si256(earlier, totals, 0x21);
-            before = _mm256_add_epi16(before, _mm256_add_epi16(earlier, between));
-            sums = _mm256_add_epi16(sums, before);
-            // SAFETY: `out` is 32 writable bytes, and the store needs no alignment.
-            unsafe { _mm256_storeu_si256(out.as_mut_ptr().cast(), sums) };
-            done += 16;
-            used += 16 + (low << 8 | high).count_ones() as usize;
-        }
-        (done, used)
+        let pairs: u16x32<S> =
+            u8x64::load_array(simd, packed).swizzle_dyn_within_blocks(shuffles).bitcast();
+        let is_wide = mask16x32::from_bitmask(simd, u32::from_le_bytes(*keys).into());
+        let zigzag = is_wide.select(pairs, pairs & 0xff);
+        let mut sums = (zigzag >> 1).cast_signed() ^ ((zigzag << 15).cast_signed() >> 15);
+        sums += zero.slide_within_blocks::<7>(sums);
+        sums += zero.slide_within_blocks::<6>(sums);
+        sums += zero.slide_within_blocks::<4>(sums);
+        let totals = sums.swizzle_dyn_within_blocks(last_of_block);
+        let pairs = totals + ones.slide::<24>(totals);
+        all += pairs + twos.slide::<16>(pairs);
+        (ones, twos) = (totals, pairs);
+        (sums + all - totals).store_array(out);
+        (done, used) = (done + 32, used + at);
     }
+    (done, used)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::simd::each_width;
 
     #[test]
     fn differences_are_unzigzagged_and_summed() {
@@ -154,6 +133,13 @@ mod tests {
             let mut decoded = Vec::new();
             decode(&encode(&signal).unwrap(), length, &mut decoded, 0).unwrap();
             assert_eq!(decoded, signal);
+            let packed = zstd::decode_all(&encode(&signal).unwrap()[..]).unwrap();
+            let (keys, data) = packed.split_at(length.div_ceil(8));
+            each_width!(simd => {
+                let mut unpacked = vec![0; length];
+                let (done, _) = unpack_vectors(simd, keys, data, &mut unpacked);
+                assert!(done + 64 > length && unpacked[..done] == signal[..done]);
+            });
         }
     }
 }

@@ -246,16 +246,13 @@ fn is_base(letter: u8) -> bool {
 
 /// Counts a block's bases, and adds the ambiguous ones to `runs`.
 fn count_bases(text: &[u8], first_base: u64, runs: &mut Runs) -> u64 {
-    let (bases, known) = widest(
-        #[inline(always)]
-        || {
-            text.iter().fold((0_u16, 0_u16), |(bases, known), &letter| {
-                let is = |base: u8| letter | 0x20 == base;
-                let is_known = is(b'a') | is(b'c') | is(b'g') | is(b't') | is(b'u');
-                (bases + u16::from(is_base(letter)), known + u16::from(is_known))
-            })
-        },
-    );
+    let (bases, known) = widest!(_ => {
+        text.iter().fold((0_u16, 0_u16), |(bases, known), &letter| {
+            let is = |base: u8| letter | 0x20 == base;
+            let is_known = is(b'a') | is(b'c') | is(b'g') | is(b't') | is(b'u');
+            (bases + u16::from(is_base(letter)), known + u16::from(is_known))
+        })
+    });
     let mut add = |start: u64, end: u64| match runs.last_mut() {
         Some(run) if run.1 == start => run.1 = end,
         _ => runs.push((start, end)),

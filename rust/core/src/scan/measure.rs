@@ -4,10 +4,12 @@ use std::ops::Range;
 
 use crate::{
     fate::Fate,
-    features::{Base, Channel},
+    features::dwell_log,
     mapping::MappedRead,
     plan::Plan,
     read_key::read_key,
+    signal::{levels::or_zero, span::Moments},
+    simd::widest,
 };
 
 /// Level, log spread, log dwell and the root of the quality, each about the read's own mean.
@@ -66,11 +68,12 @@ impl Measured {
 fn raw_measures(read: &MappedRead) -> [Vec<f32>; MEASURES] {
     let count = read.track.bases.len();
     let (mut levels, mut spreads) = (Vec::with_capacity(count), Vec::with_capacity(count));
-    for base in (0..count).map(|index| Base::new(read, index)) {
-        levels.push(base.value(Channel::LevelMean).clamp(-LARGEST_LEVEL, LARGEST_LEVEL));
-        spreads.push((base.value(Channel::LevelStd) + LEAST_SPREAD).ln());
-    }
-    let dwells = read.bounds.windows(2).map(|ends| ((ends[1] - ends[0] + 1) as f32).ln());
+    widest!(simd => for base in 0..count {
+        let Moments { mean, deviation, .. } = read.span(base).moments(simd);
+        levels.push(or_zero(read.level(base, mean)).clamp(-LARGEST_LEVEL, LARGEST_LEVEL));
+        spreads.push((deviation * read.scaling.gain + LEAST_SPREAD).ln());
+    });
+    let dwells = (0..count).map(|base| dwell_log(read.dwell(base) + 1));
     let qualities = read.track.qualities.iter().map(|&quality| f32::from(quality).sqrt());
     [levels, spreads, dwells.collect(), qualities.collect()]
 }

@@ -1,9 +1,9 @@
 //! Arithmetic on one read's signal.
 
-mod counting;
 pub mod levels;
 pub mod levels_text;
 pub mod normalise;
 pub mod order;
 pub mod refine;
 mod selection;
+pub mod span;

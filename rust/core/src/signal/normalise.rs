@@ -82,7 +82,10 @@ fn middle_sample(signal: &[i16], bounds: &[usize], base: usize) -> f32 {
 
 /// Takes pairs of a raw sample and its expected level.
 fn fit_quantiles(pairs: impl Iterator<Item = (f32, f32)>) -> Option<Scaling> {
-    let (samples, levels): (Vec<f32>, Vec<f32>) = pairs.unzip();
+    let most = pairs.size_hint().1.unwrap_or(0);
+    let mut both = (Vec::with_capacity(most), Vec::with_capacity(most));
+    both.extend(pairs);
+    let (samples, levels): (Vec<f32>, Vec<f32>) = both;
     if samples.len() < MIN_FIT_BASES {
         return None;
     }
@@ -95,12 +98,12 @@ fn fit_quantiles(pairs: impl Iterator<Item = (f32, f32)>) -> Option<Scaling> {
 }
 
 fn quantiles(values: &[f32]) -> [f64; 19] {
-    let ranks: [f64; 19] = from_fn(|step| ((step + 1) * (values.len() - 1)) as f64 / 20.0);
-    let around = ranks.map(|rank| [rank.floor() as usize, rank.ceil() as usize]);
+    let last = values.len() - 1;
+    let around: [_; 19] = from_fn(|step| (step + 1) * last).map(|at| [at / 20, at.div_ceil(20)]);
     let found = selection::ranked(values, around.as_flattened());
     from_fn(|step| {
         let (below, above) = (f64::from(found[2 * step]), f64::from(found[2 * step + 1]));
-        below + ranks[step].fract() * (above - below)
+        below + (((step + 1) * last) as f64 / 20.0 - around[step][0] as f64) * (above - below)
     })
 }
 

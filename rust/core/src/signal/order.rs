@@ -1,45 +1,113 @@
 //! Medians and other ranks of samples, found by counting.
 //!
-//! Comparisons of 16 samples at a time beat both sorting and a histogram.
+//! Comparisons of many samples at a time beat both sorting and a histogram.
 
-use super::counting;
+use fearless_simd::{i16x32, prelude::*};
+
+use super::span::Span;
 use crate::simd::widest;
 
-pub fn extremes(samples: &[i16]) -> Option<(i16, i16)> {
-    let widen = |(low, high): (i16, i16), &sample: &i16| (low.min(sample), high.max(sample));
-    let found = widest(
-        #[inline(always)]
-        || samples.iter().fold((i16::MAX, i16::MIN), widen),
-    );
-    (!samples.is_empty()).then_some(found)
-}
+const LANES: usize = 32;
 
 /// The samples with these ranks, counted from 0.
 pub fn ranked(samples: &[i16], ranks: [usize; 2]) -> Option<[i16; 2]> {
-    if let Some(found) = counting::ranked_among_few(samples, ranks) {
-        return Some(found);
-    }
-    let (lowest, highest) = extremes(samples)?;
-    let count = |value| counting::within(samples, lowest.into(), value);
-    Some(search(lowest.into(), highest.into(), samples.len(), ranks, count).map(|at| at as i16))
+    widest!(simd => Some(ranked_between(simd, samples.into(), extremes(samples)?, ranks)))
 }
 
-/// The two middle samples, which are one sample if their number is odd.
-pub fn middle(samples: &[i16]) -> Option<[i16; 2]> {
-    ranked(samples, middle_ranks(samples.len())?)
+/// The mean of the two middle samples, given the lowest and the highest.
+#[inline(always)]
+pub fn median<S: Simd>(simd: S, span: Span, extremes: (i16, i16)) -> Option<f32> {
+    let [low, high] = ranked_between(simd, span, extremes, middle_ranks(span.count)?);
+    Some((f32::from(low) + f32::from(high)) / 2.0)
 }
 
 /// The median, and the median absolute deviation from it.
 pub fn median_and_deviation(samples: &[i16]) -> Option<(f64, f64)> {
-    let ranks = middle_ranks(samples.len())?;
-    let (lowest, highest) = extremes(samples).map(|ends| (i32::from(ends.0), i32::from(ends.1)))?;
-    let count = |value| counting::within(samples, lowest, value);
+    let (span, ranks) = (Span::from(samples), middle_ranks(samples.len())?);
+    let (lowest, highest) = widest!(_ => extremes(samples))?;
+    let (lowest, highest) = (i32::from(lowest), i32::from(highest));
+    let count = |value| within(span, lowest, value);
     let twice_median: i32 = search(lowest, highest, samples.len(), ranks, count).iter().sum();
     let (below, above) = (twice_median >> 1, (twice_median + 1) >> 1);
-    let count = |reach: i32| counting::within(samples, below - reach, above + reach);
+    let count = |reach: i32| within(span, below - reach, above + reach);
     let farthest = (below - lowest).max(highest - above);
     let twice_reach: i32 = search(0, farthest, samples.len(), ranks, count).iter().sum();
     Some((f64::from(twice_median) / 2.0, f64::from(twice_reach + above - below) / 2.0))
+}
+
+#[inline(always)]
+fn extremes(samples: &[i16]) -> Option<(i16, i16)> {
+    let widen = |(low, high): (i16, i16), &sample: &i16| (low.min(sample), high.max(sample));
+    (!samples.is_empty()).then_some(samples.iter().fold((i16::MAX, i16::MIN), widen))
+}
+
+#[inline(always)]
+fn ranked_between<S: Simd>(
+    simd: S,
+    span: Span,
+    (lowest, highest): (i16, i16),
+    ranks: [usize; 2],
+) -> [i16; 2] {
+    // Among few samples, comparing all pairs beats a search.
+    match span.count.div_ceil(LANES) {
+        1 => among([span.vector(simd, 0, highest)], simd, span, ranks),
+        2 => among([span.vector(simd, 0, 0), span.vector(simd, LANES, highest)], simd, span, ranks),
+        _ => {
+            let count = |value| within(span, lowest.into(), value);
+            search(lowest.into(), highest.into(), span.count, ranks, count).map(|at| at as i16)
+        }
+    }
+}
+
+/// The sample of a rank is the highest one that at most that many samples lie below.
+#[inline(always)]
+fn among<S: Simd, const N: usize>(
+    candidates: [i16x32<S>; N],
+    simd: S,
+    span: Span,
+    ranks: [usize; 2],
+) -> [i16; 2] {
+    let mut below = [i16x32::splat(simd, 0); N];
+    for &sample in span.samples() {
+        for (count, candidates) in below.iter_mut().zip(candidates) {
+            *count = candidates.simd_gt(sample).select(*count + 1, *count);
+        }
+    }
+    let mut found = [0; 2];
+    for (found, rank) in found.iter_mut().zip(ranks) {
+        let mut highest = i16x32::splat(simd, i16::MIN);
+        for (count, candidates) in below.into_iter().zip(candidates) {
+            highest = count.simd_gt(rank as i16).select(highest, highest.max(candidates));
+        }
+        *found = highest.reduce_max();
+    }
+    found
+}
+
+/// How many samples lie in `low..=high`, which holds at least one 16-bit value.
+fn within(span: Span, low: i32, high: i32) -> usize {
+    let (low, high) = (low.max(i16::MIN.into()) as i16, high.min(i16::MAX.into()) as i16);
+    // Shifted so that `low` becomes the least 16-bit value, one comparison tests both ends.
+    let shift = low.wrapping_sub(i16::MIN);
+    span.count - widest!(simd => outside(simd, span, shift, high.wrapping_sub(shift)))
+}
+
+/// How many samples exceed `limit` once `shift` is taken off.
+#[inline(always)]
+fn outside<S: Simd>(simd: S, span: Span, shift: i16, limit: i16) -> usize {
+    let (whole, _) = span.samples().as_chunks::<LANES>();
+    let last: i16x32<S> = span.vector(simd, whole.len() * LANES, limit.wrapping_add(shift));
+    let mut total = (last - shift).simd_gt(limit).to_bitmask().count_ones() as usize;
+    // The sum of a part's counts fits in 16 bits.
+    for part in whole.chunks(1000) {
+        let mut counts = i16x32::splat(simd, 0);
+        for samples in part {
+            let is_outside = (i16x32::load_array_ref(simd, samples) - shift).simd_gt(limit);
+            counts = is_outside.select(counts + 1, counts);
+        }
+        total += counts.reduce_sum() as usize;
+    }
+    total
 }
 
 fn middle_ranks(count: usize) -> Option<[usize; 2]> {
@@ -75,8 +143,9 @@ fn search(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::simd::each_width;
 
-    fn median(mut values: Vec<f64>) -> f64 {
+    fn middle(mut values: Vec<f64>) -> f64 {
         values.sort_by(f64::total_cmp);
         (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
     }
@@ -92,14 +161,20 @@ mod tests {
             sorted.sort_unstable();
             let ranks = [rng.usize(..length), rng.usize(..length)];
             assert_eq!(ranked(&samples, ranks), Some(ranks.map(|rank| sorted[rank])));
-            let centre = median(samples.iter().map(|&x| f64::from(x)).collect());
-            let spread = median(samples.iter().map(|&x| (f64::from(x) - centre).abs()).collect());
+            let centre = middle(samples.iter().map(|&x| f64::from(x)).collect());
+            let spread = middle(samples.iter().map(|&x| (f64::from(x) - centre).abs()).collect());
             assert_eq!(median_and_deviation(&samples), Some((centre, spread)));
+            let (followed, ends) = ([&samples, &[7; 9][..]].concat(), extremes(&samples).unwrap());
+            each_width!(simd => {
+                assert_eq!(median(simd, Span::of(&followed, 0..length), ends), Some(centre as f32));
+                let above = samples.iter().filter(|&&sample| sample > low + 1).count();
+                assert_eq!(outside(simd, Span::of(&followed, 0..length), 0, low + 1), above);
+            });
         }
     }
 
     #[test]
     fn no_samples_have_no_median() {
-        assert_eq!((middle(&[]), extremes(&[]), median_and_deviation(&[])), (None, None, None));
+        assert_eq!((ranked(&[], [0, 0]), median_and_deviation(&[])), (None, None));
     }
 }

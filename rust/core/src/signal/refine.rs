@@ -6,18 +6,20 @@
 
 use std::{cell::RefCell, ops::Range};
 
+use fearless_simd::{f32x16, prelude::*};
+
 use super::{levels::or_zero, normalise::Scaling};
-use crate::simd::{running_minimum, widest};
+use crate::simd::widest;
 
-/// Costs that are worked out together.
-const LANES: usize = 32;
+const LANES: usize = 16;
 
-/// For each base and start s: the best cost of the bases before it, less its own D(s).
+/// Memory that one stretch leaves to the next.
 #[derive(Default)]
 struct Table {
+    /// For each base and start s: the best cost of the bases before it, less its own D(s).
     costs: Vec<f32>,
-    /// The least of a base's costs up to each start.
-    lowest: Vec<f32>,
+    sums: Vec<f32>,
+    rows: Vec<Row>,
 }
 
 thread_local!(static TABLE: RefCell<Table> = RefCell::default());
@@ -37,11 +39,11 @@ pub struct Stretch<'a> {
     pub bounds: &'a mut [usize],
 }
 
-/// For one base: the samples that it may start at, and its part of the table. Infinite costs pad
-/// that part on both sides, as far as the next base looks, so that no loop has an edge to mind.
+/// For one base: the samples that it may start at, and the place of the first one's cost. Infinite
+/// costs lie between the rows, so that no loop has an edge to mind.
 struct Row {
     starts: Range<usize>,
-    cells: Range<usize>,
+    cell: usize,
 }
 
 impl Refiner {
@@ -51,132 +53,219 @@ impl Refiner {
     }
 
     pub fn refine(&self, stretch: Stretch) {
-        TABLE.with_borrow_mut(|table| {
-            widest(
-                #[inline(always)]
-                || self.solve(stretch, table),
-            );
+        TABLE.with_borrow_mut(|table| match self.penalties[..] {
+            // The usual number gets code of its own, without a loop over them.
+            [a, b, c] => widest!(simd => Search { simd, penalties: &[a, b, c] }.run(self.band, stretch, table)),
+            ref penalties => widest!(simd => Search { simd, penalties }.run(self.band, stretch, table)),
         });
     }
+}
 
+#[derive(Clone, Copy)]
+struct Search<'a, S> {
+    simd: S,
+    penalties: &'a [f32],
+}
+
+impl<S: Simd> Search<'_, S> {
     #[inline(always)]
-    fn solve(&self, stretch: Stretch, Table { costs, lowest }: &mut Table) {
+    fn run(self, band: usize, stretch: Stretch, Table { costs, sums, rows }: &mut Table) {
         let Stretch { signal, scaling, expected, bounds } = stretch;
-        let (bases, origin) = (expected.len(), bounds[0]);
-        let sums = running_sums(&signal[origin..bounds[bases]], scaling);
-        let rows = self.rows(bounds);
-        let (size, padding) = (costs.len().max(rows[bases].cells.end), self.free_dwell());
-        costs.resize(size, 0.0);
-        lowest.resize(size, 0.0);
-        costs[padding] = 0.0;
-        for (i, pair) in rows.windows(2).enumerate() {
-            let (row, next) = (&pair[0], &pair[1]);
-            let (own, rest) = costs[row.cells.start..].split_at_mut(row.cells.len());
-            own[..padding].fill(f32::INFINITY);
-            own[padding + row.starts.len()..].fill(f32::INFINITY);
-            let lowest = &mut lowest[row.cells.clone()];
-            running_minimum(own, lowest);
-            let levels = [i, i + 1].map(|base| or_zero(expected.get(base).copied().unwrap_or(0.0)));
-            let blocks = rest[padding..].as_chunks_mut::<LANES>().0;
-            for (block, first) in blocks.iter_mut().zip(next.starts.clone().step_by(LANES)) {
-                let at = first - row.starts.start;
-                *block =
-                    change_level(self.best_costs(&own[at..], &lowest[at..]), &sums, first, levels);
-            }
+        let (bases, origin, gap) = (expected.len(), bounds[0], self.gap());
+        let signal = &signal[origin..bounds[bases]];
+        lay_out(bounds, band, gap, rows);
+        costs.resize(costs.len().max(rows[bases].cell), 0.0);
+        costs[..gap].fill(f32::INFINITY);
+        costs[gap] = 0.0;
+        let mut sums = RunningSums::new(signal, scaling, sums);
+        for (pair, levels) in rows.windows(2).zip(expected.windows(2)) {
+            self.fill_row(&pair[0], &pair[1], levels, costs, &mut sums);
         }
-        let mut end = bounds[bases] - origin;
-        for (i, Row { starts, cells }) in rows[..bases].iter().enumerate().rev() {
-            let cells = cells.start + padding..cells.start + padding + starts.len();
-            let (costs, lowest) = (&costs[cells.clone()], &lowest[cells]);
-            end = starts.start + self.best_start(costs, lowest, end - starts.start);
-            bounds[i] = origin + end;
+        let mut end = signal.len();
+        for (bound, row) in bounds[..bases].iter_mut().zip(&rows[..bases]).rev() {
+            end = self.best_start(row, costs, end);
+            *bound = origin + end;
         }
     }
 
     /// The shortest dwell without a penalty.
-    fn free_dwell(&self) -> usize {
+    #[inline(always)]
+    fn free_dwell(self) -> usize {
         self.penalties.len() + 1
     }
 
-    /// One row for each base and one for the end, relative to the first bound. The band is widened
-    /// where it would leave a base without a sample.
-    fn rows(&self, bounds: &[usize]) -> Vec<Row> {
-        let bases = bounds.len() - 1;
-        let at = |base: usize| bounds[base.min(bases)] - bounds[0];
-        let total = at(bases);
-        let (mut rows, mut starts, mut cell) = (Vec::with_capacity(bases + 1), 0..1, 0);
-        for base in 1..=bases {
-            let latest = total - (bases - base);
-            let first = if base == bases { total } else { at(base.saturating_sub(self.band)) };
-            let first = first.max(starts.start + 1).min(latest);
-            let next = first..at(base + self.band).clamp(first, latest) + 1;
-            let size = self.free_dwell() + next.end.max(starts.end) - starts.start + LANES;
-            rows.push(Row { starts, cells: cell..cell + size.next_multiple_of(8) });
-            (starts, cell) = (next, cell + size.next_multiple_of(8));
-        }
-        rows.push(Row { starts, cells: cell..cell + self.free_dwell() + LANES });
-        rows
+    /// The fewest infinite costs before and after a row.
+    #[inline(always)]
+    fn gap(self) -> usize {
+        (self.free_dwell() + LANES).next_multiple_of(LANES)
     }
 
-    /// For some consecutive ends, the least cost of any start with its penalty.
-    /// Both slices begin one free dwell before the first end.
+    /// Gives each start of the next base the least cost of any start of this one, with its penalty.
+    /// It then adds the D of the base that ends, and takes off that of the base that starts.
     #[inline(always)]
-    fn best_costs(&self, costs: &[f32], lowest: &[f32]) -> [f32; LANES] {
-        let mut best = *lanes(lowest);
-        for (dwell, penalty) in (1..).zip(&self.penalties) {
-            for (best, cost) in best.iter_mut().zip(lanes(&costs[self.free_dwell() - dwell..])) {
-                // One instruction, unlike `f32::min`, which must care for NaN.
-                *best = if cost + penalty < *best { cost + penalty } else { *best };
+    fn fill_row(
+        self,
+        row: &Row,
+        next: &Row,
+        levels: &[f32],
+        all: &mut [f32],
+        sums: &mut RunningSums,
+    ) {
+        let (simd, free, gap) = (self.simd, self.free_dwell(), self.gap());
+        fill_infinite(simd, &mut all[row.cell + row.starts.len()..][..gap]);
+        fill_infinite(simd, &mut all[next.cell - gap..next.cell]);
+        let (before, after) = all.split_at_mut(next.cell);
+        let own = &before[row.cell - gap..row.cell + row.starts.len() + gap];
+        let out = &mut after.as_chunks_mut().0[..next.starts.len().div_ceil(LANES)];
+        let (ends, starts) = (or_zero(levels[0]), or_zero(levels[1]));
+        let (per_sample, per_sum) = (ends * ends - starts * starts, 2.0 * (ends - starts));
+        let mut samples = f32x16::from_fn(simd, |lane| lane as f32) + next.starts.start as f32;
+        // Each block looks back one free dwell. Those beyond the row all look at its gap.
+        let (mut at, last) =
+            (gap + next.starts.start - row.starts.start - free, own.len() - free - LANES);
+        let mut lowest = RunningMinimum::new(simd, minimum(simd, &own[..at.min(last)]));
+        let (sums, mut ahead) = sums.blocks(next.starts.start, out.len());
+        for (out, sums) in out.iter_mut().zip(sums) {
+            let costs = &own[at.min(last)..][..free + LANES];
+            let mut best = lowest.through(f32x16::from_slice(simd, &costs[..LANES]));
+            for (costs, &penalty) in costs[1..].windows(LANES).zip(self.penalties.iter().rev()) {
+                best = best.min(f32x16::from_slice(simd, costs) + penalty);
             }
+            let change = samples * per_sample - f32x16::load_array_ref(simd, sums) * per_sum;
+            (best + change).store_array(out);
+            (at, samples) = (at + LANES, samples + LANES as f32);
+            ahead();
         }
-        best
     }
 
-    /// The earliest of the starts that give the base ending at `end` its least cost.
+    /// The earliest of the starts that give the row's base its least cost, if it ends at `end`.
     #[inline(always)]
-    fn best_start(&self, costs: &[f32], lowest: &[f32], end: usize) -> usize {
-        let free = &lowest[..end.saturating_sub(self.penalties.len()).min(lowest.len())];
-        let least = free.last().copied().unwrap_or(f32::INFINITY);
-        let mut best = (least, free.partition_point(|&cost| cost > least));
-        for (start, cost) in costs.iter().enumerate().take(end).skip(free.len()) {
+    fn best_start(self, row: &Row, all: &[f32], end: usize) -> usize {
+        let (costs, end) = (&all[row.cell..][..row.starts.len()], end - row.starts.start);
+        let free = end.saturating_sub(self.penalties.len()).min(costs.len());
+        let mut best = (minimum(self.simd, &all[row.cell - LANES..row.cell + free]), None);
+        for (start, cost) in costs.iter().enumerate().take(end).skip(free) {
             let cost = cost + self.penalties[end - start - 1];
             if cost < best.0 {
-                best = (cost, start);
+                best = (cost, Some(start));
             }
         }
-        best.1
+        row.starts.start
+            + match best {
+                (_, Some(start)) => start,
+                (least, None) => first_place(self.simd, &all[row.cell..], least),
+            }
     }
 }
 
-#[inline(always)]
-fn lanes(values: &[f32]) -> &[f32; LANES] {
-    values.first_chunk().expect("rows and sums are padded")
+/// One row for each base and one for the end, relative to the first bound. The band is widened
+/// where it would leave a base without a sample.
+fn lay_out(bounds: &[usize], band: usize, gap: usize, rows: &mut Vec<Row>) {
+    let bases = bounds.len() - 1;
+    let at = |base: usize| bounds[base.min(bases)] - bounds[0];
+    let (total, mut starts, mut cell) = (at(bases), 0..1, gap);
+    rows.clear();
+    for base in 1..=bases {
+        let latest = total - (bases - base);
+        let first = if base == bases { total } else { at(base.saturating_sub(band)) };
+        let first = first.max(starts.start + 1).min(latest);
+        let size = starts.len().next_multiple_of(LANES) + gap;
+        rows.push(Row { starts, cell });
+        (starts, cell) = (first..at(base + band).max(first).min(latest) + 1, cell + size);
+    }
+    rows.push(Row { starts, cell });
 }
 
-/// Adds the D of the base that ends, and takes off that of the base that starts.
-#[inline(always)]
-fn change_level(
-    mut costs: [f32; LANES],
-    sums: &[f32],
-    first: usize,
-    [ends, starts]: [f32; 2],
-) -> [f32; LANES] {
-    let (per_sample, per_sum) = (ends * ends - starts * starts, 2.0 * (ends - starts));
-    for (lane, (cost, sum)) in costs.iter_mut().zip(lanes(&sums[first..])).enumerate() {
-        *cost += per_sample * (first as f32 + lane as f32) - per_sum * sum;
-    }
-    costs
+/// The sum of the normalised samples before each index. Each addition waits for the one before, so
+/// most are made ahead of need, while the vectors are at work.
+struct RunningSums<'a> {
+    /// Sums up to `done`, and samples from there on.
+    values: &'a mut [f32],
+    done: usize,
 }
 
-/// The sum of the normalised samples before each index, and some padding.
-#[inline(always)]
-fn running_sums(signal: &[i16], scaling: Scaling) -> Vec<f32> {
-    let (mut sums, mut sum) = (vec![0.0; signal.len() + 1 + LANES], 0.0);
-    for (slot, &sample) in sums[1..].iter_mut().zip(signal) {
-        sum += scaling.apply(sample.into());
-        *slot = sum;
+impl<'a> RunningSums<'a> {
+    #[inline(always)]
+    fn new(signal: &[i16], scaling: Scaling, values: &'a mut Vec<f32>) -> Self {
+        values.resize(1 + signal.len(), 0.0);
+        values[1..].iter_mut().zip(signal).for_each(|(to, &raw)| *to = scaling.apply(raw.into()));
+        values.extend([0.0; LANES]);
+        Self { values, done: 1 }
     }
-    sums
+
+    /// Returns some blocks of sums, and a step to take once for each of them.
+    #[inline(always)]
+    fn blocks(&mut self, first: usize, count: usize) -> (&[[f32; LANES]], impl FnMut()) {
+        let (mut sum, ready) = (self.values[self.done - 1], self.done.max(first + count * LANES));
+        for value in &mut self.values[self.done..ready] {
+            sum += *value;
+            *value = sum;
+        }
+        let (sums, samples) = self.values.split_at_mut(ready);
+        let mut pairs = samples.as_chunks_mut().0.iter_mut();
+        self.done = ready + 2 * count.min(pairs.len());
+        let step = move || {
+            if let Some([one, other]) = pairs.next() {
+                *one += sum;
+                *other += *one;
+                sum = *other;
+            }
+        };
+        (&sums[first..].as_chunks().0[..count], step)
+    }
+}
+
+/// The least of all values up to each one, a vector at a time. No value is NaN.
+struct RunningMinimum<S: Simd> {
+    /// For each lane of the last vector, the least of the 1, 2, 4 and 8 values up to it.
+    windows: [f32x16<S>; 4],
+    least: f32x16<S>,
+}
+
+impl<S: Simd> RunningMinimum<S> {
+    #[inline(always)]
+    fn new(simd: S, least: f32) -> Self {
+        Self { windows: [f32x16::splat(simd, f32::INFINITY); 4], least: f32x16::splat(simd, least) }
+    }
+
+    #[inline(always)]
+    fn through(&mut self, ones: f32x16<S>) -> f32x16<S> {
+        let twos = ones.min(self.windows[0].slide::<15>(ones));
+        let fours = twos.min(self.windows[1].slide::<14>(twos));
+        let eights = fours.min(self.windows[2].slide::<12>(fours));
+        self.least = self.least.min(eights.min(self.windows[3].slide::<8>(eights)));
+        self.windows = [ones, twos, fours, eights];
+        self.least
+    }
+}
+
+/// There are at least `LANES` values.
+#[inline(always)]
+fn minimum<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let mut least = f32x16::from_slice(simd, &values[values.len() - LANES..]);
+    for lanes in values.as_chunks().0 {
+        least = least.min(f32x16::load_array_ref(simd, lanes));
+    }
+    least.reduce_min()
+}
+
+/// Where `wanted` first stands in the whole vectors; 0 if it does not.
+#[inline(always)]
+fn first_place<S: Simd>(simd: S, values: &[f32], wanted: f32) -> usize {
+    for (block, lanes) in values.as_chunks().0.iter().enumerate() {
+        let found = f32x16::load_array_ref(simd, lanes).simd_eq(wanted).to_bitmask();
+        if found != 0 {
+            return block * LANES + found.trailing_zeros() as usize;
+        }
+    }
+    0
+}
+
+#[inline(always)]
+fn fill_infinite<S: Simd>(simd: S, gap: &mut [f32]) {
+    for lanes in gap.as_chunks_mut().0 {
+        f32x16::splat(simd, f32::INFINITY).store_array(lanes);
+    }
 }
 
 #[cfg(test)]

@@ -1,17 +1,50 @@
 //! Ranks among many floats. Values are counted in buckets, and only a few buckets are sorted.
 
+use fearless_simd::{i32x16, prelude::*};
+
 use crate::simd::widest;
 
+/// Up to this many values, comparing all pairs is faster.
+const FEW: usize = 256;
 /// About this many values share a bucket.
 const BUCKET_SIZE: usize = 2;
 
 /// The values with these ranks, counted from 0. No value may be NaN.
 pub fn ranked(values: &[f32], ranks: &[usize]) -> Vec<f32> {
+    let keys = match values.len() {
+        ..=FEW => widest!(simd => sorted_by_counting(simd, values)),
+        _ => sorted_at(values, ranks),
+    };
+    ranks.iter().map(|&rank| from_key(keys[rank])).collect()
+}
+
+/// A key's place is the number of lower ones.
+#[inline(always)]
+fn sorted_by_counting<S: Simd>(simd: S, values: &[f32]) -> Vec<i32> {
+    let (mut keys, mut sorted) = ([i32::MIN; FEW], vec![i32::MIN; values.len()]);
+    keys.iter_mut().zip(values).for_each(|(slot, value)| *slot = key(value.to_bits()));
+    for some in keys.as_chunks::<32>().0.iter().take(values.len().div_ceil(32)) {
+        let halves = [i32x16::from_slice(simd, &some[..16]), i32x16::from_slice(simd, &some[16..])];
+        let mut lower = [i32x16::splat(simd, 0); 2];
+        for &other in &keys[..values.len()] {
+            for (count, half) in lower.iter_mut().zip(halves) {
+                *count = half.simd_gt(other).select(*count + 1, *count);
+            }
+        }
+        let places = [lower[0].to_array(), lower[1].to_array()];
+        for (&place, &key) in places.as_flattened().iter().zip(some) {
+            sorted[place as usize] = key.max(sorted[place as usize]);
+        }
+    }
+    // Equal keys share the first of their places.
+    (1..sorted.len()).for_each(|at| sorted[at] = sorted[at].max(sorted[at - 1]));
+    sorted
+}
+
+/// The keys in an order that is right at these ranks.
+fn sorted_at(values: &[f32], ranks: &[usize]) -> Vec<i32> {
     let last = (values.len() / BUCKET_SIZE).min(u16::MAX.into());
-    let buckets = widest(
-        #[inline(always)]
-        || buckets_of(values, last as f32),
-    );
+    let buckets = widest!(_ => buckets_of(values, last as f32));
     // The rank of each bucket's first value, and the number of values.
     let mut starts = vec![0; last + 2];
     buckets.iter().for_each(|&bucket| starts[usize::from(bucket) + 1] += 1);
@@ -28,7 +61,7 @@ pub fn ranked(values: &[f32], ranks: &[usize]) -> Vec<f32> {
     }
     let wanted = (0..=last).filter(|&bucket| next[bucket].1 > 0);
     wanted.for_each(|bucket| keys[starts[bucket]..starts[bucket + 1]].sort_unstable());
-    ranks.iter().map(|&rank| from_key(keys[rank])).collect()
+    keys
 }
 
 /// Buckets from 0 to `last`. A larger value never has a lower one.
