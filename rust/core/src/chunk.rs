@@ -40,6 +40,7 @@ pub struct Tensors {
 pub struct Cutter {
     pub spec: ChunkSpec,
     refiner: Refiner,
+    features_only: bool,
 }
 
 /// The samples that fill a window: `length` of them from `start`, which may lie outside the read.
@@ -51,13 +52,14 @@ struct Window {
 }
 
 impl Cutter {
-    pub fn new(spec: ChunkSpec) -> Self {
-        Self { refiner: Refiner::new(spec.refine_band, spec.refine_penalty), spec }
+    pub fn new(spec: ChunkSpec, features_only: bool) -> Self {
+        Self { refiner: Refiner::new(spec.refine_band, spec.refine_penalty), spec, features_only }
     }
 
     /// No chunks yet, with memory for the large tensors of this many.
     pub fn room_for(&self, chunks: usize) -> Tensors {
-        let signal = Vec::with_capacity(chunks * self.spec.signal_values());
+        let values = if self.features_only { 0 } else { self.spec.signal_values() };
+        let signal = Vec::with_capacity(chunks * values);
         let features = Vec::with_capacity(chunks * self.spec.feature_values());
         Tensors { signal, features, ..Tensors::default() }
     }
@@ -119,6 +121,16 @@ impl Cutter {
 
     /// `refined` serves the refined channels, and `read` all the rest.
     fn push_chunk(&self, read: &MappedRead, refined: &MappedRead, base: usize, out: &mut Tensors) {
+        widest!(simd => self.push_features(simd, [read, refined], base, &mut out.features));
+        push_bases(&read.track.bases, base..base + 1, KMER_FLANK, &mut out.kmer);
+        if self.features_only {
+            out.focus.extend([0, 0]);
+        } else {
+            self.push_window(read, base, out);
+        }
+    }
+
+    fn push_window(&self, read: &MappedRead, base: usize, out: &mut Tensors) {
         let (window, width) = (self.window(read.bounds, base), self.spec.samples());
         let column = |sample: usize| {
             let offset = (sample as isize - window.start).clamp(0, window.length as isize) as usize;
@@ -135,7 +147,6 @@ impl Cutter {
         out.map_bases.push(window.bases.len() as u32);
         out.focus.extend([(base - window.bases.start) as u32, column(window.focus) as u32]);
         push_bases(&read.track.bases, window.bases.clone(), CONTEXT, &mut out.context);
-        push_bases(&read.track.bases, base..base + 1, KMER_FLANK, &mut out.kmer);
 
         let mut values = window_samples(read, &window, width);
         push_halves(&values, &mut out.signal);
@@ -143,7 +154,6 @@ impl Cutter {
             subtract_levels(&mut values, &out.map[first_bound..], &read.expected[window.bases]);
             push_halves(&values, &mut out.signal);
         }
-        widest!(simd => self.push_features(simd, [read, refined], base, &mut out.features));
     }
 
     /// Bases beyond the read's ends keep 0 in every channel.

@@ -16,7 +16,7 @@ from lamprey.arms.trained import (
     SelectedArms,
     TrainedArm,
 )
-from lamprey.common.arrays import Array, spread_out
+from lamprey.common.arrays import Array, blocks, spread_out
 from lamprey.common.checksum import BLANK, CHECKSUM_KEY, sealed
 from lamprey.corpus.baseline import ModelChunks
 from lamprey.corpus.model_inputs import input_shapes
@@ -171,9 +171,10 @@ def verify(
 ) -> None:
     """Runs a graph on some of these rows in several batch sizes, and refuses a wrong output."""
     chunks, wanted = source.take(spread_out(rows, VERIFIED_ROWS)), spread_out(wanted, VERIFIED_ROWS)
-    difference = max(
-        float(np.abs(graph.outputs(chunks, size) - wanted).max()) for size in BATCH_SIZES
-    )
+    # Other programs may give the graph a batch that is not filled, so this does too.
+    batches = (block for size in BATCH_SIZES for block in blocks(np.arange(len(chunks)), size))
+    errors = [graph.session(graph.feeds(chunks.take(block))) - wanted[block] for block in batches]
+    difference = np.abs(np.concatenate(errors)).max()
     if not difference <= tolerance:
         raise LampreyError(
             f"{name}: its ONNX graph differs from the trained model by {difference:.2g} on real "

@@ -75,38 +75,33 @@ class FeatureGroups:
         """Returns the sum of the kernel at each point times its coefficients, one for a class."""
         parts, envelopes = self.split(points)
         weights = (self.weights[:, None] * envelopes)[:, None] * coefficients.T
-        sharpness = self.sharpness[:, None, None]
-        quadratic = [
-            [(x.T * row) @ x for row in rows] for x, rows in zip(parts, weights, strict=True)
-        ]
-        return QuadraticForms(
-            family=self,
-            constant=weights.sum(axis=2),
-            linear=sharpness * (weights @ parts),
-            quadratic=sharpness[:, None] ** 2 * np.array(quadratic),
-        )
+        matrices = []
+        for x, rows, sharpness in zip(_lifted(parts), weights, self.sharpness, strict=True):
+            # The terms of d^2, d and 1. The last row would only repeat the last column.
+            factors = np.full((x.shape[1],) * 2, sharpness**2)
+            factors[:, -1], factors[-1], factors[-1, -1] = sharpness, 0, 1
+            matrices.append([factors * ((x.T * row) @ x) for row in rows])
+        return QuadraticForms(self, np.array(matrices))
 
 
 @dataclass(frozen=True, eq=False)
 class QuadraticForms:
-    """For each class, the sum over groups of envelope * (constant + linear.x + x.quadratic.x)."""
+    """For each class, the sum over groups of envelope * x.matrix.x, where x ends in a 1."""
 
     family: FeatureGroups
-    constant: Array
-    """(groups, classes)"""
-    linear: Array
-    """(groups, classes, size)"""
-    quadratic: Array
-    """(groups, classes, size, size)"""
+    matrices: Array
+    """(groups, classes, size + 1, size + 1)"""
 
     def __call__(self, points: Array) -> Array:
         parts, envelopes = self.family.split(points)
-        total = envelopes.T @ self.constant
-        for x, envelope, linear, quadratic in zip(
-            parts, envelopes, self.linear, self.quadratic, strict=True
-        ):
-            total += envelope[:, None] * ((x @ quadratic + linear[:, None]) * x).sum(axis=2).T
-        return total
+        groups = zip(_lifted(parts), envelopes, self.matrices, strict=True)
+        terms = [envelope * (x @ matrix * x).sum(axis=2) for x, envelope, matrix in groups]
+        return np.sum(terms, axis=0).T
+
+
+def _lifted(values: Array, last: float = 1) -> Array:
+    """Appends one value along the last axis."""
+    return np.insert(values, values.shape[-1], last, axis=-1)
 
 
 def feature_groups(points: Array, importance: Array) -> list[FeatureGroups]:
@@ -130,14 +125,13 @@ def feature_groups(points: Array, importance: Array) -> list[FeatureGroups]:
 
 
 def _forms_graph(forms: QuadraticForms, name: str) -> tuple[list[onnx.NodeProto], dict[str, Array]]:
-    """Returns nodes from `points` (features, chunks) to `name` (classes, chunks), and constants."""
-    groups, classes, size = forms.linear.shape
+    """Returns nodes from `points` (features + 1, chunks) to `name` (classes, chunks)."""
+    groups, classes, size, _ = forms.matrices.shape
+    fading = np.repeat(-forms.family.sharpness[:, None, None] / 2, size - 1, axis=2)
     constants = {
-        "members": forms.family.members,
-        "fading": np.repeat(-forms.family.sharpness[:, None, None] / 2, size, axis=2),
-        "quadratic": forms.quadratic.reshape(groups, classes * size, size),
-        "linear": forms.linear.reshape(groups, classes * size, 1),
-        "constant": forms.constant[:, :, None],
+        "members": _lifted(forms.family.members, -1),
+        "fading": _lifted(fading, 0).astype(np.float32),
+        "matrices": forms.matrices.reshape(groups, classes * size, size).astype(np.float32),
         "by_class": np.array([groups, classes, size, -1]),
         "as_one_class": np.array([groups, 1, size, -1]),
         "group_axis": np.array([0]),
@@ -148,13 +142,11 @@ def _forms_graph(forms: QuadraticForms, name: str) -> tuple[list[onnx.NodeProto]
         ("Mul", ["x", "x"], "squares"),
         ("MatMul", ["fading", "squares"], "exponents"),
         ("Exp", ["exponents"], "envelopes"),
-        ("MatMul", ["quadratic", "x"], "turned"),
-        ("Add", ["turned", "linear"], "slopes"),
+        ("MatMul", ["matrices", "x"], "slopes"),
         ("Reshape", ["slopes", "by_class"], "class_slopes"),
         ("Reshape", ["x", "as_one_class"], "class_x"),
         ("Mul", ["class_slopes", "class_x"], "products"),
-        ("ReduceSum", ["products", "member_axis"], "sums"),
-        ("Add", ["sums", "constant"], "polynomials"),
+        ("ReduceSum", ["products", "member_axis"], "polynomials"),
         ("Mul", ["polynomials", "envelopes"], "terms"),
         ("ReduceSum", ["terms", "group_axis"], "total"),
     ]
@@ -197,27 +189,26 @@ class KernelModel:
         return np.ascontiguousarray(leading @ self.to_all_classes(), np.float32)
 
     def to_all_classes(self) -> Array:
-        leading = self.forms[0].constant.shape[1]
-        return np.c_[np.eye(leading), -np.ones(leading)]
+        leading = self.forms[0].matrices.shape[1]
+        return np.c_[np.eye(leading), -np.ones(leading)].astype(np.float32)
 
     def graph(self, config: ArmConfig) -> onnx.ModelProto:
         node, names = helper.make_node, [f"forms{at}" for at in range(len(self.forms))]
         constants = vars(self.scaling) | {"to_all_classes": self.to_all_classes()}
-        # A sum's order depends on the batch's size. In 64 bits, that never shows in the logits.
+        constants |= {"last_row": np.array([0, 0, 1, 0]), "one": np.array(1, np.float32)}
         nodes = [
             *squashing_nodes(),
             node("Mul", ["tamed", "gain"], ["scaled"]),
             node("Flatten", ["scaled"], ["table"]),
             node("Transpose", ["table"], ["columns"]),
-            node("Cast", ["columns"], ["points"], to=onnx.TensorProto.DOUBLE),
+            node("Pad", ["columns", "last_row", "one"], ["points"]),
         ]
         for name, forms in zip(names, self.forms, strict=True):
             own_nodes, own_constants = _forms_graph(forms, name)
             nodes, constants = nodes + own_nodes, constants | own_constants
         nodes += [
             node("Sum", names, ["leading"]),
-            node("Gemm", ["leading", "to_all_classes"], ["wide_logits"], transA=1),
-            node("Cast", ["wide_logits"], [LOGITS], to=onnx.TensorProto.FLOAT),
+            node("Gemm", ["leading", "to_all_classes"], [LOGITS], transA=1),
         ]
         return features_model(nodes, constants, config)
 

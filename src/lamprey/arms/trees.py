@@ -137,10 +137,10 @@ def _graph(
     ensemble = helper.make_node(
         "TreeEnsembleRegressor",
         ["table"],
-        [LOGITS],
+        ["decisions"],
         domain=ML_DOMAIN,
-        n_targets=classes,
-        base_values=[0.0] * (classes - per_round) + booster._baseline_prediction.ravel().tolist(),
+        n_targets=per_round,
+        base_values=booster._baseline_prediction.ravel().tolist(),
         nodes_treeids=tree.tolist(),
         nodes_nodeids=node.tolist(),
         nodes_modes=np.where(is_leaf, "LEAF", "BRANCH_LEQ").tolist(),
@@ -150,8 +150,11 @@ def _graph(
         nodes_falsenodeids=nodes["right"].tolist(),
         target_treeids=tree[is_leaf].tolist(),
         target_nodeids=node[is_leaf].tolist(),
-        target_ids=(tree[is_leaf] % per_round + classes - per_round).tolist(),
+        target_ids=(tree[is_leaf] % per_round).tolist(),
         target_weights=nodes["value"][is_leaf].tolist(),
     )
     flatten = helper.make_node("Flatten", ["features"], ["table"])
-    return features_model([flatten, ensemble], {}, task.config)
+    # Two classes have one decision, which onnxruntime sums faster than a logit for each.
+    pad = helper.make_node("Pad", ["decisions", "first_class"], [LOGITS])
+    constants = {"first_class": np.array([0, classes - per_round, 0, 0])}
+    return features_model([flatten, ensemble, pad], constants, task.config)

@@ -78,7 +78,7 @@ class Segmentation:
 
 @dataclass(frozen=True, eq=False)
 class CroppedBatch:
-    """A batch's arrays, copied so that they can be edited. What the view does not need is None."""
+    """A batch's arrays; None if the view needs none. Unmasked features are the chunks' own."""
 
     signal: Array | None
     features: Array
@@ -94,9 +94,10 @@ def crop_batch(chunks: Chunks, spec: ChunkSpec, view: View) -> CroppedBatch:
     first_base = spec.feature_bases[0] - view.feature_bases[0]
     signal = chunks.signal[:, :, start : start + width]
     segments = _segmentation(chunks, view)
+    features = chunks.features[:, :, first_base:][:, :, : sum(view.feature_bases) + 1]
     batch = CroppedBatch(
         signal=signal.astype(np.float32) if "signal" in view.inputs else None,
-        features=chunks.features[:, :, first_base:][:, :, : sum(view.feature_bases) + 1].copy(),
+        features=np.ascontiguousarray(features) if view.mask == "none" else features.copy(),
         kmer=chunks.kmer.copy(),
         focus=chunks.focus[:, 1].astype(np.int32) - start,
         segments=segments and segments.with_bounds(segments.bounds - start, width),

@@ -22,6 +22,8 @@ from lamprey.settings.chunks import ChunkSpec
 NO_CALL = -1
 # Small enough for a network's activations to stay in cache.
 BATCH = 256
+# Batches are filled to whole vectors. In a part of one, sums are rounded in another order.
+LANES = 16
 
 HIGHEST_CL = 255
 
@@ -59,17 +61,22 @@ class Classifier:
     def outputs(self, chunks: Chunks, batch: int = BATCH) -> Array:
         outputs = np.empty((len(chunks), self.class_count), np.float32)
         for start in range(0, len(chunks), batch):
-            rows = slice(start, start + batch)
-            outputs[rows] = self.session(self.feeds(chunks.take(rows)))
+            count = len(rows := outputs[start : start + batch])
+            feeds = self.feeds(chunks.take(slice(start, start + batch)))
+            if count % LANES:
+                filled = np.arange(count + -count % LANES) % count
+                feeds = {name: array[filled] for name, array in feeds.items()}
+            rows[:] = self.session(feeds)[:count]
         if not np.isfinite(outputs).all():
             raise LampreyError("the model's output is not finite; check the chunks' normalisation")
         return outputs
 
     def feeds(self, chunks: Chunks) -> dict[str, Array]:
         feeds: dict[str, Array] = {}
+        views = {member.view for member in self.members}
+        inputs = {view: model_inputs(chunks, self.spec, view) for view in views}
         for member in self.members:
-            inputs = model_inputs(chunks, self.spec, member.view)
-            feeds |= {tensor.name: inputs[tensor.kind] for tensor in member.inputs}
+            feeds |= {tensor.name: inputs[member.view][tensor.kind] for tensor in member.inputs}
         return feeds
 
 

@@ -130,11 +130,14 @@ class SiteScorer:
         metadata = model.metadata
         sites = sites_for(path, metadata, self._scoring.sites)
         inputs = [given for member in metadata.members for given in member.inputs]
+        # Models of the same sites share their chunks, so all of them decide what those hold.
+        members = [member for _, other in self._models for member in other.metadata.members]
         recipe = ChunkRecipe(
             metadata.spec,
             sites,
             metadata.origin.ambiguities or {},
             needs_qualities=any("base_quality" in given.channels for given in inputs),
+            features_only=all(member.view.inputs == ("features",) for member in members),
         )
         if recipe not in self._recipes:
             self._recipes.append(recipe)

@@ -15,8 +15,8 @@ from lamprey.errors import LampreyError
 from lamprey.reads.chemistry import basecallers, detect, known_faults, models_in
 from lamprey.reads.files import describe_traffic
 from lamprey.reads.pairing import Profiles, ReadExcerpt
-from lamprey.reads.request import Request
-from lamprey.settings.chunks import CONTEXT, KMER_FLANK, ChunkSpec
+from lamprey.reads.request import ChunkRecipe, Request
+from lamprey.settings.chunks import CONTEXT, KMER_FLANK
 
 # A FASTA with more runs of N than this is not described in the corpus and the model.
 MAX_AMBIGUITIES = 20_000
@@ -54,7 +54,7 @@ class Extraction:
             elif first is not None and any(first):
                 self._judge_pairing(first)
                 first = None
-            yield [_batch(columns, r.spec) for columns, r in zip(arrays, self.recipes, strict=True)]
+            yield [_batch(columns, r) for columns, r in zip(arrays, self.recipes, strict=True)]
         self._judge_pairing(first or [])
         self.warn_of_faults()
         for fates in self.fates():
@@ -131,9 +131,12 @@ def _excerpts(arrays: dict[str, Any]) -> list[ReadExcerpt]:
     return [ReadExcerpt(*profile, *rest) for profile, rest in reads]
 
 
-def _batch(arrays: dict[str, Any], spec: ChunkSpec) -> Batch:
+def _batch(arrays: dict[str, Any], recipe: ChunkRecipe) -> Batch:
+    spec, count = recipe.spec, len(arrays["record"])
     chunks = Chunks(
-        signal=arrays["signal"].reshape(-1, *spec.signal_shape),
+        signal=arrays["signal"].reshape(
+            count, *((0, 0) if recipe.features_only else spec.signal_shape)
+        ),
         features=arrays["features"].reshape(-1, *spec.feature_shape),
         kmer=arrays["kmer"].reshape(-1, 2 * KMER_FLANK + 1),
         focus=arrays["focus"].reshape(-1, 2),
@@ -142,4 +145,6 @@ def _batch(arrays: dict[str, Any], spec: ChunkSpec) -> Batch:
         context_values=arrays["context"],
         context_offsets=offsets_of(arrays["map_bases"] + 2 * CONTEXT),
     )
-    return Batch(chunks, arrays, arrays["measured"])
+    return Batch(
+        chunks.without_maps() if recipe.features_only else chunks, arrays, arrays["measured"]
+    )

@@ -33,6 +33,8 @@ class ChunkRecipe:
     needs_qualities: bool = False
     # Measures every aligned base, in place of cutting chunks.
     scans: bool = False
+    # The chunks get no signal and no map.
+    features_only: bool = False
     # Cuts control sites beside the sites, in their place: see `control_sites.rs`.
     control_choice: dict[str, int] | None = None
 
@@ -98,5 +100,6 @@ def _describe(recipe: ChunkRecipe) -> dict[str, Any]:
         "ambiguities": recipe.ambiguities,
         "needs_qualities": recipe.needs_qualities,
         "scans": recipe.scans,
+        "features_only": recipe.features_only,
         "fate_listing": recipe.fate_listing and str(recipe.fate_listing),
     }

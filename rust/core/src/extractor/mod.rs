@@ -72,6 +72,8 @@ pub struct Recipe {
     /// Measures every aligned base, in place of cutting chunks.
     #[serde(default)]
     pub scans: bool,
+    /// The chunks get no signal, map or context.
+    pub features_only: bool,
 }
 
 #[derive(Deserialize)]
@@ -127,7 +129,7 @@ impl Extractor {
         let fasta = request.reference.map(open).transpose()?;
         let (mut planners, mut cutters, mut ledgers) = (Vec::new(), Vec::new(), Vec::new());
         for recipe in request.recipes {
-            let Recipe { spec, sites, ambiguities, fate_listing, needs_qualities, scans } = recipe;
+            let Recipe { spec, sites, ambiguities, needs_qualities, scans, .. } = recipe;
             let from_md = || Reference::Md { bam: records.bam[0].clone(), ambiguities };
             planners.push(Planner {
                 header: header.clone(),
@@ -142,8 +144,8 @@ impl Extractor {
                 shifts_moves: spec.molecule == Molecule::Rna && header.names_dorado_before([1, 4]),
                 scans,
             });
-            cutters.push(Cutter::new(spec));
-            ledgers.push(Ledger::new(fate_listing.as_deref())?);
+            cutters.push(Cutter::new(spec, recipe.features_only));
+            ledgers.push(Ledger::new(recipe.fate_listing.as_deref())?);
         }
         let needs_alignment = planners.iter().all(|planner| planner.anchor == Anchor::Reference);
         let triage = Triage::new(records.filter, &header, needs_alignment)?;

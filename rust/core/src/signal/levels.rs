@@ -14,14 +14,18 @@ impl LevelTable {
     /// Each base's level; NaN where its k-mer is incomplete or holds an unknown base.
     pub fn expected(&self, bases: &[u8]) -> Vec<f32> {
         let k = self.values.len().ilog2() as usize / 2;
+        let (mut kmer, mask) = (0, self.values.len() - 1);
+        let mut add = |&base: &u8| {
+            kmer = kmer << 2 | usize::from(base & 3);
+            self.values[kmer & mask]
+        };
         let mut levels = vec![f32::NAN; bases.len()];
-        let (mut kmer, mut known) = (0, 0);
-        for (last, &base) in bases.iter().enumerate() {
-            kmer = (kmer << 2 | usize::from(base & 3)) & (self.values.len() - 1);
-            known = if base == UNKNOWN { 0 } else { known + 1 };
-            if known >= k {
-                levels[last + 1 - k + self.centre] = self.values[kmer];
-            }
+        let (first, rest) = bases.split_at((k - 1).min(bases.len()));
+        first.iter().for_each(|base| _ = add(base));
+        levels.iter_mut().skip(self.centre).zip(rest).for_each(|(level, base)| *level = add(base));
+        for unknown in memchr::memchr_iter(UNKNOWN, bases) {
+            let end = unknown + self.centre + 1;
+            levels[end.saturating_sub(k)..end.min(bases.len())].fill(f32::NAN);
         }
         levels
     }
