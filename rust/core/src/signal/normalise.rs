@@ -56,9 +56,15 @@ pub fn clip_outliers(signal: &mut [i16]) {
 /// Fits the 5%, 10%, ..., 95% quantiles of the bases' middle samples to those of their levels.
 pub fn fit_levels(signal: &[i16], bounds: &[usize], expected: &[f32]) -> Option<Scaling> {
     let margin = if expected.len() >= 4 * FIT_MARGIN { FIT_MARGIN } else { 0 };
-    let usable = (margin..expected.len() - margin)
-        .filter(|&i| bounds[i] < bounds[i + 1] && !expected[i].is_nan());
-    fit_quantiles(usable.map(|i| (middle_sample(signal, bounds, i), expected[i])))
+    let bases = margin..expected.len() - margin;
+    let (mut samples, mut levels, mut kept) = (vec![0.0; bases.len()], vec![0.0; bases.len()], 0);
+    let last = signal.len().checked_sub(1)?;
+    // Every base is written, and the next overwrites an unusable one: a branch would be slower.
+    for (ends, &level) in bounds[margin..].windows(2).zip(&expected[bases]) {
+        (samples[kept], levels[kept]) = (signal[last.min((ends[0] + ends[1]) / 2)].into(), level);
+        kept += usize::from((ends[0] < ends[1]) & !level.is_nan());
+    }
+    fit_quantiles(&samples[..kept], &levels[..kept])
 }
 
 /// Fits as Dorado's rough rescale does. `centre` is that of the level table.
@@ -73,23 +79,17 @@ pub fn fit_like_dorado(
     let level = |i: usize| if with_level.contains(&i) { or_zero(expected[i]) } else { 0.0 };
     let margin = if expected.len() > 2 * FIT_MARGIN { FIT_MARGIN } else { 0 };
     let bases = margin..expected.len().min(DORADO_FIT_BASES) - margin;
-    fit_quantiles(bases.map(|i| (middle_sample(signal, bounds, i), level(i))))
+    let middle = |i: usize| f32::from(signal[(bounds[i] + bounds[i + 1]) / 2]);
+    let (samples, levels): (Vec<f32>, Vec<f32>) = bases.map(|i| (middle(i), level(i))).unzip();
+    fit_quantiles(&samples, &levels)
 }
 
-fn middle_sample(signal: &[i16], bounds: &[usize], base: usize) -> f32 {
-    signal[(bounds[base] + bounds[base + 1]) / 2].into()
-}
-
-/// Takes pairs of a raw sample and its expected level.
-fn fit_quantiles(pairs: impl Iterator<Item = (f32, f32)>) -> Option<Scaling> {
-    let most = pairs.size_hint().1.unwrap_or(0);
-    let mut both = (Vec::with_capacity(most), Vec::with_capacity(most));
-    both.extend(pairs);
-    let (samples, levels): (Vec<f32>, Vec<f32>) = both;
+/// Takes raw samples and their expected levels.
+fn fit_quantiles(samples: &[f32], levels: &[f32]) -> Option<Scaling> {
     if samples.len() < MIN_FIT_BASES {
         return None;
     }
-    let (x, y) = (quantiles(&samples), quantiles(&levels));
+    let (x, y) = (quantiles(samples), quantiles(levels));
     let mean = |values: &[f64]| values.iter().sum::<f64>() / values.len() as f64;
     let (mean_x, mean_y) = (mean(&x), mean(&y));
     let covariance: f64 = x.iter().zip(&y).map(|(x, y)| (x - mean_x) * (y - mean_y)).sum();

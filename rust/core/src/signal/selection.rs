@@ -7,7 +7,7 @@ use crate::simd::widest;
 /// Up to this many values, comparing all pairs is faster.
 const FEW: usize = 256;
 /// About this many values share a bucket.
-const BUCKET_SIZE: usize = 2;
+const BUCKET_SIZE: usize = 4;
 
 /// The values with these ranks, counted from 0. No value may be NaN.
 pub fn ranked(values: &[f32], ranks: &[usize]) -> Vec<f32> {
@@ -46,21 +46,23 @@ fn sorted_at(values: &[f32], ranks: &[usize]) -> Vec<i32> {
     let last = (values.len() / BUCKET_SIZE).min(u16::MAX.into());
     let buckets = widest!(_ => buckets_of(values, last as f32));
     // The rank of each bucket's first value, and the number of values.
-    let mut starts = vec![0; last + 2];
+    let mut starts = vec![0_u32; last + 2];
     buckets.iter().for_each(|&bucket| starts[usize::from(bucket) + 1] += 1);
     (1..starts.len()).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
-    let bucket_at = |&rank: &usize| starts.partition_point(|&start| start <= rank) - 1;
+    let bucket_at = |&rank: &usize| starts.partition_point(|&start| start as usize <= rank) - 1;
     // The wanted buckets are copied to their places in sorted order. All others go to a spare one.
-    let mut next = vec![(values.len(), 0); last + 1];
+    let mut next = vec![(values.len() as u32, 0_u32); last + 1];
     ranks.iter().map(bucket_at).for_each(|bucket| next[bucket] = (starts[bucket], 1));
     let mut keys = vec![0; values.len() + 1];
     for (&bucket, value) in buckets.iter().zip(values) {
         let (place, step) = &mut next[usize::from(bucket)];
-        keys[*place] = key(value.to_bits());
+        keys[*place as usize] = key(value.to_bits());
         *place += *step;
     }
     let wanted = (0..=last).filter(|&bucket| next[bucket].1 > 0);
-    wanted.for_each(|bucket| keys[starts[bucket]..starts[bucket + 1]].sort_unstable());
+    wanted.for_each(|bucket| {
+        keys[starts[bucket] as usize..starts[bucket + 1] as usize].sort_unstable()
+    });
     keys
 }
 

@@ -108,7 +108,16 @@ impl Moments {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::simd::each_width;
+    use crate::simd::{each_width, widest};
+
+    #[test]
+    fn samples_that_do_not_differ_have_no_spread_or_shape() {
+        for (count, mean) in [(0, 0.0), (1, 7.0), (40, 7.0)] {
+            let found = widest!(simd => Span::of(&[7; 40], 0..count).moments(simd));
+            let moments = [found.mean, found.deviation, found.skew, found.kurtosis];
+            assert_eq!(moments, [mean, 0.0, 0.0, 0.0]);
+        }
+    }
 
     #[test]
     fn moments_are_those_of_their_definitions() {
