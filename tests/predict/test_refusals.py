@@ -114,6 +114,12 @@ def test_without_a_fasta_the_model_still_sees_its_ns(tmp_path, make_model, prepa
     assert (model.expected(corpus).p_yes - model.expected(prepared).p_yes).abs().max() > 0.05
 
 
+def test_a_table_of_families_must_name_the_reads_references(tmp_path, make_model, refused):
+    (tmp_path / "f.csv").write_text("reference,family\nchr1,a\n")
+    families = "--family-table", tmp_path / "f.csv", "--out-families", tmp_path / "families.tsv"
+    refused("none of the reads' references", "--model", make_model().path, *mixed(), *families)
+
+
 def test_a_model_of_listed_sites_needs_a_list(tmp_path, make_model, prepared, refused):
     listed, motifless = make_model(listed_sites=True), make_model(listed_sites=True, motifs=())
     refused("only on listed matches of CCAGGC offset 2", "--model", listed.path, *mixed())

@@ -9,7 +9,7 @@ from support.molecules import Called, linked_truth
 from support.scored_calls import POSITIONS, Sample, at
 
 from lamprey.errors import LampreyError
-from lamprey.samples.families import families_of
+from lamprey.samples.families import families_of, require_families_to_fit
 
 TRNAS = "tRNA-Ala-AGC-1-1", "tRNA-Ala-AGC-2-1", "tRNA-Gly-GCC-1-1", "5S"
 ESTIMATES = ["estimate", "estimate_low", "estimate_high", "estimate_se"]
@@ -49,12 +49,13 @@ def test_a_family_is_an_isotype_and_an_anticodon_of_one_genome(families):
 def test_a_wrong_table_of_families_is_refused(tmp_path, lines, message):
     (tmp_path / "f.tsv").write_text(f"reference\tfamily\n{lines}\n")
     with pytest.raises(LampreyError, match=message):
-        families_of(["a", "b"], tmp_path / "f.tsv")
+        require_families_to_fit(["a", "b"], tmp_path / "f.tsv")
 
 
 def test_a_table_may_list_more_or_fewer_references_but_not_misspell_one(tmp_path):
     def families(*listed):
         (tmp_path / "f.csv").write_text("reference,family\n" + "".join(f"{r},x\n" for r in listed))
+        require_families_to_fit(["a", "b"], tmp_path / "f.csv")
         return families_of(["a", "b"], tmp_path / "f.csv")
 
     assert (families("a"), families("a", "b", "c")) == (["x", "b"], ["x", "x"])
@@ -80,7 +81,8 @@ def test_a_family_is_estimated_as_its_reads_at_one_position_would_be(tmp_path):
 
 
 def test_the_users_table_names_the_families(tmp_path):
-    (tmp_path / "f.csv").write_text(f"reference,family\n{TRNAS[0]},big\n5S,big\n")
+    """It may also serve samples with other FASTAs."""
+    (tmp_path / "f.csv").write_text(f"reference,family\n{TRNAS[0]},big\n5S,big\nother,big\n")
     found = charging([9, 8, 7, 6], [0.5] * 4).table(
         tmp_path, "families", family_table=tmp_path / "f.csv"
     )

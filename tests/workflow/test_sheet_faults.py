@@ -333,7 +333,7 @@ def test_a_run_with_a_model_names_each_row_that_it_leaves_out(tmp_path, caplog):
         ({}, {"tagging": {"mod_codes": {"wt": "m"}}}, "code m, .* but the sites are at A"),
         ({}, {"split": {"test_runs": "run3"}}, "no labelled sample is of the run run3"),
         ({}, {"split": {"by": "site"}, "chunks": {"anchor": "basecall"}}, "no chunk has a pos"),
-        ({}, {"train": {"use_channels": "dwell_std"}}, "it needs dwell_std"),
+        ({}, {"train": {"use_channels": "dwell_std"}}, "no channel dwell_std"),
         ({}, {"train": {"crop": [9, 9]}, "chunks": {"window_bases": [3, 3]}}, "crop cannot"),
     ],
 )

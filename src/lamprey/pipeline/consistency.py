@@ -22,7 +22,7 @@ from lamprey.samples.checks import (
     require_shared,
 )
 from lamprey.samples.contrasts import MOST_LISTED, checked_contrasts
-from lamprey.samples.families import families_of
+from lamprey.samples.families import require_families_to_fit
 from lamprey.samples.sheet import Sample, in_sheet_order
 from lamprey.settings.base import nearest
 from lamprey.settings.calls import refuse_misplaced, site_bases
@@ -235,7 +235,7 @@ def check_design(plan: Plan, source: str) -> None:
         return
     if table := config.family_table:
         with errors_at(f"{source}: families is anticodon, none or a table"):
-            families_of(sorted(reference_names(plan.called)), table)
+            require_families_to_fit(sorted(reference_names(plan.called)), table)
     if config.filter.min_mapq:
         warn(
             "ties_dropped",

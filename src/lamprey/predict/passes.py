@@ -47,6 +47,7 @@ from lamprey.predict.outputs import Outputs, Tables, index_paths
 from lamprey.predict.records import RecordCursor, TaggedBam
 from lamprey.predict.scoring import Scoring, SiteScorer
 from lamprey.reads.files import Alignments
+from lamprey.samples.families import require_families_to_fit
 from lamprey.samples.paths import find_bams
 from lamprey.settings.base import Several, Threads, UserPath
 from lamprey.settings.calls import Calling
@@ -234,6 +235,8 @@ def predict(scoring: Scoring, calling: Calling, outputs: Outputs, threads: int) 
     with OutputWriter(outputs, threads) as writer:
         lists_fates = bool(outputs.out_read_fates or outputs.out_charging)
         sample = scorer.write(writer.scratch, threads, lists_fates)
+        if outputs.out_families and outputs.family_table:
+            require_families_to_fit(sample.first.references, outputs.family_table)
         second.write(sample, writer, scorer.alignments)
 
 

@@ -21,14 +21,16 @@ OTHER_GENOME = re.compile(r"(?<![a-z])(mt|mito|chloro|plastid|phage)[a-z]*[-_]",
 def families_of(references: Sequence[str], table: Path | None) -> list[str]:
     """Returns each reference's family. One that has none is a family of its own."""
     known = _by_anticodon(references) if table is None else read_families(table)
-    if table and references:
-        _require_names_to_fit(set(known), references, table)
     return [known.get(name, name) for name in references]
 
 
-def _require_names_to_fit(listed: set[str], references: Sequence[str], table: Path) -> None:
-    """A table may list more references than the reads have, or fewer. Both at once is suspect."""
-    if listed.isdisjoint(references):
+def require_families_to_fit(references: Sequence[str], table: Path) -> None:
+    """A table may list more references than the reads have, or fewer. Both at once is suspect.
+
+    It takes the references of all samples that share the table, as each may have its own FASTA.
+    """
+    listed = set(read_families(table))
+    if references and listed.isdisjoint(references):
         raise LampreyError(
             f"{table}: it lists none of the reads' references; name them as the BAM does, "
             f"such as {references[0]}"
