@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lamprey.common.arrays import Array, offsets_of
 
@@ -78,7 +77,8 @@ def place_columns(keys: Array, references: pa.Array) -> dict[str, pa.Array]:
 def present_where(is_present: Array, values: Array) -> pa.Array:
     """Returns a column that is empty elsewhere."""
     column = numbers(values)
-    return pc.if_else(numbers(is_present), column, pa.nulls(len(column), column.type))
+    buffers = [numbers(is_present).buffers()[1], column.buffers()[1]]
+    return pa.Array.from_buffers(column.type, len(column), buffers)
 
 
 def finite_numbers(values: Array) -> pa.Array:
