@@ -2,6 +2,7 @@
 
 pub mod levels;
 pub mod levels_text;
+mod minima;
 pub mod normalise;
 pub mod order;
 pub mod refine;

@@ -8,10 +8,12 @@ use std::{cell::RefCell, ops::Range};
 
 use fearless_simd::{f32x16, prelude::*};
 
-use super::{levels::or_zero, normalise::Scaling};
+use super::{
+    levels::or_zero,
+    minima::{LANES, RunningMinimum, fill_infinite, first_place, minimum},
+    normalise::Scaling,
+};
 use crate::simd::widest;
-
-const LANES: usize = 16;
 
 /// Memory that one stretch leaves to the next.
 #[derive(Default)]
@@ -53,10 +55,11 @@ impl Refiner {
     }
 
     pub fn refine(&self, stretch: Stretch) {
+        let band = self.band;
         TABLE.with_borrow_mut(|table| match self.penalties[..] {
             // The usual number gets code of its own, without a loop over them.
-            [a, b, c] => widest!(simd => Search { simd, penalties: &[a, b, c] }.run(self.band, stretch, table)),
-            ref penalties => widest!(simd => Search { simd, penalties }.run(self.band, stretch, table)),
+            [a, b, c] => widest!(simd => Search::of(simd, band, &[a, b, c]).run(stretch, table)),
+            ref others => widest!(simd => Search::of(simd, band, others).run(stretch, table)),
         });
     }
 }
@@ -64,16 +67,22 @@ impl Refiner {
 #[derive(Clone, Copy)]
 struct Search<'a, S> {
     simd: S,
+    band: usize,
     penalties: &'a [f32],
 }
 
-impl<S: Simd> Search<'_, S> {
+impl<'a, S: Simd> Search<'a, S> {
     #[inline(always)]
-    fn run(self, band: usize, stretch: Stretch, Table { costs, sums, rows }: &mut Table) {
+    fn of(simd: S, band: usize, penalties: &'a [f32]) -> Self {
+        Self { simd, band, penalties }
+    }
+
+    #[inline(always)]
+    fn run(self, stretch: Stretch, Table { costs, sums, rows }: &mut Table) {
         let Stretch { signal, scaling, expected, bounds } = stretch;
         let (bases, origin, gap) = (expected.len(), bounds[0], self.gap());
         let signal = &signal[origin..bounds[bases]];
-        lay_out(bounds, band, gap, rows);
+        lay_out(bounds, self.band, gap, rows);
         costs.resize(costs.len().max(rows[bases].cell), 0.0);
         costs[..gap].fill(f32::INFINITY);
         costs[gap] = 0.0;
@@ -150,11 +159,10 @@ impl<S: Simd> Search<'_, S> {
                 best = (cost, Some(start));
             }
         }
-        row.starts.start
-            + match best {
-                (_, Some(start)) => start,
-                (least, None) => first_place(self.simd, &all[row.cell..], least),
-            }
+        match best {
+            (_, Some(start)) => row.starts.start + start,
+            (least, None) => row.starts.start + first_place(self.simd, &all[row.cell..], least),
+        }
     }
 }
 
@@ -215,62 +223,10 @@ impl<'a> RunningSums<'a> {
     }
 }
 
-/// The least of all values up to each one, a vector at a time. No value is NaN.
-struct RunningMinimum<S: Simd> {
-    /// For each lane of the last vector, the least of the 1, 2, 4 and 8 values up to it.
-    windows: [f32x16<S>; 4],
-    least: f32x16<S>,
-}
-
-impl<S: Simd> RunningMinimum<S> {
-    #[inline(always)]
-    fn new(simd: S, least: f32) -> Self {
-        Self { windows: [f32x16::splat(simd, f32::INFINITY); 4], least: f32x16::splat(simd, least) }
-    }
-
-    #[inline(always)]
-    fn through(&mut self, ones: f32x16<S>) -> f32x16<S> {
-        let twos = ones.min(self.windows[0].slide::<15>(ones));
-        let fours = twos.min(self.windows[1].slide::<14>(twos));
-        let eights = fours.min(self.windows[2].slide::<12>(fours));
-        self.least = self.least.min(eights.min(self.windows[3].slide::<8>(eights)));
-        self.windows = [ones, twos, fours, eights];
-        self.least
-    }
-}
-
-/// There are at least `LANES` values.
-#[inline(always)]
-fn minimum<S: Simd>(simd: S, values: &[f32]) -> f32 {
-    let mut least = f32x16::from_slice(simd, &values[values.len() - LANES..]);
-    for lanes in values.as_chunks().0 {
-        least = least.min(f32x16::load_array_ref(simd, lanes));
-    }
-    least.reduce_min()
-}
-
-/// Where `wanted` first stands in the whole vectors; 0 if it does not.
-#[inline(always)]
-fn first_place<S: Simd>(simd: S, values: &[f32], wanted: f32) -> usize {
-    for (block, lanes) in values.as_chunks().0.iter().enumerate() {
-        let found = f32x16::load_array_ref(simd, lanes).simd_eq(wanted).to_bitmask();
-        if found != 0 {
-            return block * LANES + found.trailing_zeros() as usize;
-        }
-    }
-    0
-}
-
-#[inline(always)]
-fn fill_infinite<S: Simd>(simd: S, gap: &mut [f32]) {
-    for lanes in gap.as_chunks_mut().0 {
-        f32x16::splat(simd, f32::INFINITY).store_array(lanes);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::simd::each_width;
 
     const UNSCALED: Scaling = Scaling { shift: 0.0, gain: 1.0 };
 
@@ -320,6 +276,30 @@ mod tests {
             let spans = new.windows(2).map(|ends| &signal[ends[0]..ends[1]]);
             let cost: f32 = spans.zip(expected).map(|(y, &level)| refiner.cost(y, level)).sum();
             assert!((cost - least_cost(&refiner, signal, expected, &old)).abs() < 1e-2);
+        }
+    }
+
+    #[test]
+    fn long_dwells_and_penalties_give_one_cheapest_path_on_every_processor() {
+        let mut rng = fastrand::Rng::with_seed(8);
+        for _ in 0..30 {
+            let expected: Vec<f32> = (0..rng.usize(2..8)).map(|_| rng.i8(-2..=2).into()).collect();
+            let mut old = vec![0];
+            expected.iter().for_each(|_| old.push(old[old.len() - 1] + rng.usize(1..50)));
+            let signal: Vec<i16> = (0..old[expected.len()]).map(|_| rng.i16(-3..=3)).collect();
+            let refiner = Refiner::new(rng.usize(1..4), (20, rng.usize(0..20), 0.25));
+            let (signal, expected, mut paths) = (&signal[..], &expected[..], Vec::new());
+            each_width!(simd => {
+                let mut new = old.clone();
+                let stretch = Stretch { signal, scaling: UNSCALED, expected, bounds: &mut new };
+                let search = Search::of(simd, refiner.band, &refiner.penalties);
+                search.run(stretch, &mut Table::default());
+                paths.push(new);
+            });
+            assert!(paths.iter().all(|path| *path == paths[0]));
+            let spans = paths[0].windows(2).map(|ends| &signal[ends[0]..ends[1]]);
+            let cost: f32 = spans.zip(expected).map(|(y, &level)| refiner.cost(y, level)).sum();
+            assert_eq!(cost, least_cost(&refiner, signal, expected, &old));
         }
     }
 
