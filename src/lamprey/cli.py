@@ -108,8 +108,6 @@ def start_logging() -> None:
 def main() -> None:
     # OpenBLAS's idle threads spin at start-up, and no command multiplies large numpy matrices.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Training threads that spin while they wait double its time on a node with other jobs.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # Start-up makes many lasting objects and little garbage, and pydantic needs no plugin.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     gc.set_threshold(200_000)
