@@ -95,17 +95,20 @@ fn within(span: Span, low: i32, high: i32) -> usize {
 /// How many samples exceed `limit` once `shift` is taken off.
 #[inline(always)]
 fn outside<S: Simd>(simd: S, span: Span, shift: i16, limit: i16) -> usize {
-    let (whole, _) = span.samples().as_chunks::<LANES>();
-    let last: i16x32<S> = span.vector(simd, whole.len() * LANES, limit.wrapping_add(shift));
-    let mut total = (last - shift).simd_gt(limit).to_bitmask().count_ones() as usize;
-    // The sum of a part's counts fits in 16 bits.
-    for part in whole.chunks(1000) {
-        let mut counts = i16x32::splat(simd, 0);
-        for samples in part {
-            let is_outside = (i16x32::load_array_ref(simd, samples) - shift).simd_gt(limit);
-            counts = is_outside.select(counts + 1, counts);
-        }
-        total += counts.reduce_sum() as usize;
+    // The whole vectors are loaded from within one cache line each.
+    let head = span.samples().as_ptr().align_offset(2 * LANES).min(span.count);
+    let (whole, tail) = span.samples()[head..].as_chunks::<LANES>();
+    let (filler, mut total) = (limit.wrapping_add(shift), 0);
+    let ends: [i16x32<S>; 2] = [
+        span.first(head).vector(simd, 0, filler),
+        span.vector(simd, span.count - tail.len(), filler),
+    ];
+    for samples in ends {
+        total += (samples - shift).simd_gt(limit).to_bitmask().count_ones() as usize;
+    }
+    for samples in whole {
+        let shifted = i16x32::load_array_ref(simd, samples) - shift;
+        total += shifted.simd_gt(limit).to_bitmask().count_ones() as usize;
     }
     total
 }
@@ -170,6 +173,21 @@ mod tests {
                 let above = samples.iter().filter(|&&sample| sample > low + 1).count();
                 assert_eq!(outside(simd, Span::of(&followed, 0..length), 0, low + 1), above);
             });
+        }
+    }
+
+    #[test]
+    fn a_count_does_not_depend_on_where_in_memory_the_samples_start() {
+        let mut rng = fastrand::Rng::with_seed(6);
+        let all: Vec<i16> = (0..70_100).map(|_| rng.i16(..)).collect();
+        for length in (0..100).chain([32_767, 32_768, 70_000]) {
+            for span in (0..33).map(|start| Span::of(&all, start..start + length)) {
+                for (low, high) in [(-40_000, rng.i32(-9..9)), (-500, 20_000), (7, 7)] {
+                    let is_inside = |&&sample: &&i16| (low..=high).contains(&sample.into());
+                    let inside = span.samples().iter().filter(is_inside).count();
+                    assert_eq!(within(span, low, high), inside);
+                }
+            }
         }
     }
 

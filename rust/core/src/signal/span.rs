@@ -34,6 +34,10 @@ impl<'a> Span<'a> {
         Self { onward: &signal[range.start..], count: range.len() }
     }
 
+    pub fn first(self, count: usize) -> Self {
+        Self { count, ..self }
+    }
+
     pub fn samples(self) -> &'a [i16] {
         &self.onward[..self.count]
     }
