@@ -106,9 +106,14 @@ fn outside<S: Simd>(simd: S, span: Span, shift: i16, limit: i16) -> usize {
     for samples in ends {
         total += (samples - shift).simd_gt(limit).to_bitmask().count_ones() as usize;
     }
-    for samples in whole {
-        let shifted = i16x32::load_array_ref(simd, samples) - shift;
-        total += shifted.simd_gt(limit).to_bitmask().count_ones() as usize;
+    // The sum of a part's counts fits in 16 bits.
+    for part in whole.chunks(1000) {
+        let mut counts = i16x32::splat(simd, 0);
+        for samples in part {
+            // A lane that compares true holds -1.
+            counts -= (i16x32::load_array_ref(simd, samples) - shift).simd_gt(limit).to_vector();
+        }
+        total += counts.reduce_sum() as usize;
     }
     total
 }

@@ -87,7 +87,9 @@ impl<'a> Span<'a> {
 
 #[cold]
 fn padded(samples: &[i16]) -> [i16; 32] {
-    std::array::from_fn(|lane| samples.get(lane).copied().unwrap_or(0))
+    let mut lanes = [0; 32];
+    lanes[..samples.len()].copy_from_slice(samples);
+    lanes
 }
 
 impl Moments {
