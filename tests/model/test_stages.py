@@ -117,7 +117,7 @@ def test_export_publishes_nothing_on_a_mismatch(copy):
     graph = onnx.load(copy / "good/logits.onnx")
     next(
         attribute for attribute in graph.graph.node[1].attribute if attribute.name == "base_values"
-    ).floats[1] += 0.01
+    ).floats[-1] += 0.01
     onnx.save(graph, copy / "good/logits.onnx")
     with pytest.raises(LampreyError, match="differs from the trained model"):
         lamprey("export", *stage_flags(copy, copy / "corpus")[2], "--out", copy / "new.onnx")

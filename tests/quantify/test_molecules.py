@@ -81,11 +81,11 @@ def test_a_family_is_estimated_as_its_reads_at_one_position_would_be(tmp_path):
 
 
 def test_the_users_table_names_the_families(tmp_path):
-    """It may also serve samples with other FASTAs."""
-    (tmp_path / "f.csv").write_text(f"reference,family\n{TRNAS[0]},big\n5S,big\nother,big\n")
-    found = charging([9, 8, 7, 6], [0.5] * 4).table(
-        tmp_path, "families", family_table=tmp_path / "f.csv"
-    )
+    called, table = charging([9, 8, 7, 6], [0.5] * 4), tmp_path / "f.csv"
+    table.write_text(f"reference,family\n{TRNAS[0]},big\n5S,big\nother,big\n")
+    with pytest.raises(LampreyError, match="'other', which the BAM lacks"):
+        called.table(tmp_path / "alone", "families", family_table=table)
+    found = called.table(tmp_path, "families", family_table=table, shared_families=True)
     assert dict(zip(found.family, found.coverage, strict=True)) == {
         "big": 15,
         TRNAS[1]: 8,

@@ -3,6 +3,7 @@
 import re
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -18,6 +19,7 @@ from support.workflow import ROOT, SITES
 from lamprey.errors import LampreyError
 from lamprey.pipeline.closing import success_message
 from lamprey.pipeline.consistency import MAX_BARCODES
+from lamprey.pipeline.jobs import JobFlags
 from lamprey.pipeline.launch import load_plan
 from lamprey.pipeline.planning import make_plan
 from lamprey.samples import checks as overlap
@@ -158,6 +160,17 @@ def test_two_fastas_must_agree_where_they_share_a_name(run):
     write_fasta(run / "new.fa", {"ref": SHIFTED})
     with pytest.raises(LampreyError, match=r"line 5: .*other bases in ref"):
         plan_of(run, *pair(reference="new.fa"), reference="ref.fa")
+
+
+def test_one_table_of_families_serves_samples_with_other_references(run):
+    def gather_flags():
+        jobs = JobFlags(plan_of(run, *pair(), families="f.csv"))
+        return jobs.gather(SimpleNamespace(sample="b")).flags
+
+    (run / "f.csv").write_text("reference,family\nref,a\n")
+    assert "--shared-families" not in gather_flags()
+    write_bam(run / "b.bam", [replace(make_read(99), reference="new")], {"new": SHIFTED})
+    assert "--shared-families" in gather_flags()
 
 
 def test_other_names_and_samples_that_are_not_compared_may_have_other_references(run):

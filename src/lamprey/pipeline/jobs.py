@@ -1,6 +1,7 @@
 """Each job's flags, from its wildcards. A job gets only the settings that change its result."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import chain, product
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -9,6 +10,7 @@ from lamprey.pipeline.layout import Layout, filled
 from lamprey.pipeline.plan import Plan
 from lamprey.pipeline.sources import paths_in
 from lamprey.reads.barcodes import cram_reference, runs_of, with_own_bams
+from lamprey.samples.checks import heads_of
 from lamprey.samples.names import folder_name
 from lamprey.samples.sheet import Sample
 from lamprey.settings.base import Settings
@@ -314,12 +316,19 @@ class JobFlags:
             **(copied if predict.write_bam else {}),
             skip_bad_files=self._skips_bad,
             family_table=self._config.family_table,
+            shared_families=self._config.family_table and self._has_several_references,
             linkage=self._config.linkage,
             **{
                 f"out_{kind}": [path.format(sample=job.sample) for path in paths]
                 for kind, paths in self.prediction_outputs().items()
             },
         )
+
+    @cached_property
+    def _has_several_references(self) -> bool:
+        """The plan has then checked a table of families against all of them together."""
+        heads = (head for sample in self.plan.called for head in heads_of(sample))
+        return len({head.references for head in heads}) > 1
 
     def quantify(self, _: Wildcards) -> Arguments:
         """Returns the flags that join the called samples, less the sheet's path."""

@@ -235,9 +235,13 @@ def predict(scoring: Scoring, calling: Calling, outputs: Outputs, threads: int) 
     with OutputWriter(outputs, threads) as writer:
         lists_fates = bool(outputs.out_read_fates or outputs.out_charging)
         sample = scorer.write(writer.scratch, threads, lists_fates)
-        if outputs.out_families and outputs.family_table:
-            require_families_to_fit(sample.first.references, outputs.family_table)
+        _check_families(outputs, sample)
         second.write(sample, writer, scorer.alignments)
+
+
+def _check_families(outputs: Outputs, sample: SampleCalls) -> None:
+    if outputs.out_families and outputs.family_table:
+        require_families_to_fit(sample.first.references, outputs.family_table)
 
 
 class GatherCommand(Command):
@@ -265,6 +269,9 @@ class GatherCommand(Command):
         (),
         description="Outputs of `lamprey validate`. A model that failed gives no estimate.",
     )
+    shared_families: bool = Field(
+        False, description="For the workflow: the table of families also names other FASTAs."
+    )
     outputs: Outputs
     threads: Threads = 0
 
@@ -275,6 +282,8 @@ class GatherCommand(Command):
         if len(self.scores) not in (0, len(models)):
             raise LampreyError("--scores takes one file for each model, in the models' order")
         outputs.check(len(models), [*self.calls, *calling.inputs, *self.scores])
+        if not self.shared_families:
+            _check_families(outputs, sample)
         validations = map(load_validation, self.validation)
         misfits = {validation.model_sha256 for validation in validations if validation.is_misfit}
         second = SecondPass.of(models, calling, outputs)
