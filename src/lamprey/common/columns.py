@@ -76,9 +76,11 @@ def place_columns(keys: Array, references: pa.Array) -> dict[str, pa.Array]:
 
 def present_where(is_present: Array, values: Array) -> pa.Array:
     """Returns a column that is empty elsewhere."""
+    # Prepare imports this module, and has no other use for pyarrow.compute.
+    import pyarrow.compute as pc
+
     column = numbers(values)
-    buffers = [numbers(is_present).buffers()[1], column.buffers()[1]]
-    return pa.Array.from_buffers(column.type, len(column), buffers)
+    return pc.if_else(numbers(is_present), column, pa.nulls(len(column), column.type))
 
 
 def finite_numbers(values: Array) -> pa.Array:

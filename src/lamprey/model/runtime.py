@@ -61,15 +61,19 @@ class Classifier:
     def outputs(self, chunks: Chunks, batch: int = BATCH) -> Array:
         outputs = np.empty((len(chunks), self.class_count), np.float32)
         for start in range(0, len(chunks), batch):
-            count = len(rows := outputs[start : start + batch])
-            feeds = self.feeds(chunks.take(slice(start, start + batch)))
-            if count % LANES:
-                filled = np.arange(count + -count % LANES) % count
-                feeds = {name: array[filled] for name, array in feeds.items()}
-            rows[:] = self.session(feeds)[:count]
+            rows = slice(start, start + batch)
+            outputs[rows] = self._run_filled(chunks.take(rows))
         if not np.isfinite(outputs).all():
             raise LampreyError("the model's output is not finite; check the chunks' normalisation")
         return outputs
+
+    def _run_filled(self, chunks: Chunks) -> Array:
+        """Repeats chunks to fill whole vectors, and returns the outputs of those given."""
+        count, feeds = len(chunks), self.feeds(chunks)
+        if lacking := -count % LANES:
+            rows = np.arange(count + lacking) % count
+            feeds = {name: array[rows] for name, array in feeds.items()}
+        return self.session(feeds)[:count]
 
     def feeds(self, chunks: Chunks) -> dict[str, Array]:
         feeds: dict[str, Array] = {}

@@ -10,7 +10,7 @@ from lamprey.pipeline.layout import Layout, filled
 from lamprey.pipeline.plan import Plan
 from lamprey.pipeline.sources import paths_in
 from lamprey.reads.barcodes import cram_reference, runs_of, with_own_bams
-from lamprey.samples.checks import heads_of
+from lamprey.samples.checks import reference_headers
 from lamprey.samples.names import folder_name
 from lamprey.samples.sheet import Sample
 from lamprey.settings.base import Settings
@@ -327,8 +327,7 @@ class JobFlags:
     @cached_property
     def _has_several_references(self) -> bool:
         """The plan has then checked a table of families against all of them together."""
-        heads = (head for sample in self.plan.called for head in heads_of(sample))
-        return len({head.references for head in heads}) > 1
+        return len(reference_headers(self.plan.called)) > 1
 
     def quantify(self, _: Wildcards) -> Arguments:
         """Returns the flags that join the called samples, less the sheet's path."""

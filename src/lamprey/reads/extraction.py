@@ -132,11 +132,10 @@ def _excerpts(arrays: dict[str, Any]) -> list[ReadExcerpt]:
 
 
 def _batch(arrays: dict[str, Any], recipe: ChunkRecipe) -> Batch:
-    spec, count = recipe.spec, len(arrays["record"])
+    spec = recipe.spec
+    signal_shape = (0, 0) if recipe.features_only else spec.signal_shape
     chunks = Chunks(
-        signal=arrays["signal"].reshape(
-            count, *((0, 0) if recipe.features_only else spec.signal_shape)
-        ),
+        signal=arrays["signal"].reshape(len(arrays["record"]), *signal_shape),
         features=arrays["features"].reshape(-1, *spec.feature_shape),
         kmer=arrays["kmer"].reshape(-1, 2 * KMER_FLANK + 1),
         focus=arrays["focus"].reshape(-1, 2),
@@ -145,6 +144,6 @@ def _batch(arrays: dict[str, Any], recipe: ChunkRecipe) -> Batch:
         context_values=arrays["context"],
         context_offsets=offsets_of(arrays["map_bases"] + 2 * CONTEXT),
     )
-    return Batch(
-        chunks.without_maps() if recipe.features_only else chunks, arrays, arrays["measured"]
-    )
+    if recipe.features_only:
+        chunks = chunks.without_maps()
+    return Batch(chunks, arrays, arrays["measured"])

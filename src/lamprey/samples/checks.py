@@ -232,9 +232,13 @@ def require_one_reference(samples: Sequence[Sample], sheet: Path) -> None:
         )
 
 
+def reference_headers(samples: Iterable[Sample]) -> set[str]:
+    """Returns each distinct list of references that the samples' BAMs start with."""
+    return {head.references for sample in samples for head in heads_of(sample)}
+
+
 def reference_names(samples: Iterable[Sample]) -> set[str]:
-    headers = {head.references for sample in samples for head in heads_of(sample)}
-    return {name for header in headers for name, _ in _sq_tags(header, "LN")}
+    return {name for header in reference_headers(samples) for name, _ in _sq_tags(header, "LN")}
 
 
 def require_same_references(sample: Sample, background: Sample, sheet: Path) -> None:

@@ -94,10 +94,10 @@ fn unpack_vectors<S: Simd>(simd: S, keys: &[u8], data: &[u8], out: &mut [i16]) -
             shuffles[16 * block..][..16].copy_from_slice(&WIDEN[usize::from(key)]);
             at += 8 + key.count_ones() as usize;
         }
-        let pairs: u16x32<S> =
+        let words: u16x32<S> =
             u8x64::load_array(simd, packed).swizzle_dyn_within_blocks(shuffles).bitcast();
         let is_wide = mask16x32::from_bitmask(simd, u32::from_le_bytes(*keys).into());
-        let zigzag = is_wide.select(pairs, pairs & 0xff);
+        let zigzag = is_wide.select(words, words & 0xff);
         let mut sums = (zigzag >> 1).cast_signed() ^ ((zigzag << 15).cast_signed() >> 15);
         sums += zero.slide_within_blocks::<7>(sums);
         sums += zero.slide_within_blocks::<6>(sums);
